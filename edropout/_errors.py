@@ -1,0 +1,8 @@
+"""The error for faults that the user can mend."""
+
+
+class InputError(ValueError):
+    """A file, folder or setting is unusable. The message names the cause and the remedy.
+
+    The command line prints it without a traceback.
+    """
