@@ -1,0 +1,1 @@
+"""What runs from a checkout: benchmarks and the studies behind the docs."""
