@@ -1,0 +1,193 @@
+"""The Flax module that runs a table."""
+
+import math
+from collections.abc import Callable
+from typing import Any, assert_never
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+from edropout._errors import InputError
+from edropout.networks import _rows as rows
+from edropout.networks._layers import average_pool, connect_locally, convolve, max_pool, rnorm
+
+_ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {"relu": nn.relu, "sigmoid": nn.sigmoid}
+_INITS = ("gaussian", "he")
+_PIXEL_DEVIATION = 64  # He's rule assumes inputs of deviation 1
+
+
+class Network(nn.Module):
+    """One of the paper's networks: NHWC images in, float32 logits out.
+
+    The images hold pixels in 0-255 less the channel means. The input of the dropout row is sown,
+    as (batch, features), under `"dropout_input"` in the collection `"intermediates"`.
+
+    >>> from edropout.networks import TABLES
+    >>> network = Network(TABLES["mnist"], classes=10)
+    >>> images = jnp.zeros((2, 24, 24, 1))
+    >>> variables = network.init(jax.random.key(0), images)
+    >>> network.apply(variables, images, train=False).shape
+    (2, 10)
+
+    Attributes:
+        table: the layers, such as `TABLES["cifar100"]`.
+        classes: the number of logits.
+        dropout: None, or a factory such as `functools.partial(flax.linen.Dropout, 0.5)`.
+        initializer: `"gaussian"` for the table's deviations, or `"he"` for `sqrt(2 / fan_in)`, divided
+            by 64 in the first layer for the pixels' range. Biases start at zero.
+        activation: `"relu"` or `"sigmoid"`.
+        batch_norm: switches on the table's batch-norm rows, and drops the convolutions' biases.
+        dtype: what the layers compute in. The weights are always float32.
+        axis_name: the `pmap` or `shard_map` axis over which batch norm pools its statistics.
+    """
+
+    table: rows.Table
+    classes: int
+    dropout: Callable[..., Any] | None = None
+    initializer: str = "gaussian"
+    activation: str = "relu"
+    batch_norm: bool = False
+    dtype: Any = jnp.float32
+    axis_name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.initializer not in _INITS:
+            raise InputError(
+                f"Unknown initializer {self.initializer!r}. Use one of: {', '.join(_INITS)}."
+            )
+        if self.activation not in _ACTIVATIONS:
+            raise InputError(
+                f"Unknown activation {self.activation!r}. Use one of: {', '.join(_ACTIVATIONS)}."
+            )
+        if self.batch_norm and not self.table.has_batch_norm:
+            raise InputError(
+                "This network has no batch-norm layers to switch on. "
+                "Use the 'batchnorm' network, or leave batch norm off."
+            )
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
+        side = self.table.side
+        if images.ndim != 4 or images.shape[1:3] != (side, side):
+            raise InputError(
+                f"This network takes images of shape (batch, {side}, {side}, channels), "
+                f"but got {images.shape}. Crop, pad or transpose them to fit."
+            )
+        x = _to_maps(jnp.asarray(images, self.dtype))
+        for row in self.table.rows:
+            x = self._apply_row(row, x, train)
+        return x.astype(jnp.float32)
+
+    @nn.nowrap
+    def _apply_row(self, row: rows.Row, x: jax.Array, train: bool) -> jax.Array:
+        match row:
+            case rows.Conv():
+                shape = (row.size, row.size, x.shape[-1], row.filters)
+                kernel, bias = self._weights(row, shape, biased=not self.batch_norm)
+                return _add_bias(convolve(x, kernel, row.padding), bias)
+            case rows.Local():
+                side = x.shape[0] + 2 * row.padding - row.size + 1
+                shape = (row.size, row.size, x.shape[-1], row.filters)
+                kernel, bias = self._weights(row, shape, positions=(side, side))
+                return _add_bias(connect_locally(x, kernel, row.padding), bias)
+            case rows.Dense():
+                x = _flatten(x)
+                kernel, bias = self._weights(row, (x.shape[-1], row.units or self.classes))
+                return _add_bias(x @ kernel, bias)
+            case rows.MaxPool():
+                return max_pool(x, row.size, row.stride)
+            case rows.AveragePool():
+                return average_pool(x, row.size, row.stride)
+            case rows.Rnorm():
+                return rnorm(x)
+            case rows.BatchNorm():
+                return self._normalise(row, x, train) if self.batch_norm else x
+            case rows.Activation():
+                return _ACTIVATIONS[self.activation](x)
+            case rows.Dropout():
+                return self._drop(x, train)
+            case _:
+                assert_never(row)
+
+    @nn.nowrap
+    def _weights(
+        self,
+        row: rows.Conv | rows.Local | rows.Dense,
+        shape: tuple[int, ...],
+        positions: tuple[int, ...] = (),
+        biased: bool = True,
+    ) -> tuple[jax.Array, jax.Array | None]:
+        std = row.std
+        if self.initializer == "he":
+            std = math.sqrt(2 / math.prod(shape[:-1]))
+            std /= _PIXEL_DEVIATION if row is self.table.rows[0] else 1
+        bias_shape = (*positions, shape[-1]) if biased else None
+        return _Weights((*positions, *shape), bias_shape, std, self.dtype, name=row.name)()
+
+    @nn.nowrap
+    def _normalise(self, row: rows.BatchNorm, x: jax.Array, train: bool) -> jax.Array:
+        return nn.BatchNorm(
+            use_running_average=not train,
+            momentum=0.9,
+            use_bias=False,
+            use_scale=False,
+            dtype=self.dtype,
+            axis_name=self.axis_name,
+            name=row.name,
+        )(x)
+
+    @nn.nowrap
+    def _drop(self, x: jax.Array, train: bool) -> jax.Array:
+        features = _flatten(x)
+        self.sow("intermediates", "dropout_input", features)
+        if self.dropout is None:
+            return x
+        features = self.dropout(name="dropout")(features, deterministic=not train)
+        if x.ndim == 2:
+            return features
+        height, width, batch, channels = x.shape
+        return _to_maps(features.reshape(batch, height, width, channels))
+
+
+class _Weights(nn.Module):
+    """A layer's float32 kernel and bias, handed out in the dtype of the computation."""
+
+    kernel_shape: tuple[int, ...]
+    bias_shape: tuple[int, ...] | None
+    std: float
+    dtype: Any
+
+    @nn.compact
+    def __call__(self) -> tuple[jax.Array, jax.Array | None]:
+        kernel = self.param("kernel", self._draw_kernel)
+        if self.bias_shape is None:
+            return kernel.astype(self.dtype), None
+        bias = self.param("bias", nn.initializers.zeros, self.bias_shape, jnp.float32)
+        return kernel.astype(self.dtype), bias.astype(self.dtype)
+
+    @nn.nowrap
+    def _draw_kernel(self, key: jax.Array) -> jax.Array:
+        # Drawn flat: the generator compiles several times as slowly for six axes.
+        flat = jax.random.normal(key, (math.prod(self.kernel_shape),), jnp.float32)
+        return (self.std * flat).reshape(self.kernel_shape)
+
+
+def _add_bias(x: jax.Array, bias: jax.Array | None) -> jax.Array:
+    if bias is None:
+        return x
+    return x + jnp.broadcast_to(bias[..., None, :], x.shape)
+
+
+def _to_maps(images: jax.Array) -> jax.Array:
+    """NHWC to (height, width, batch, channels), in which a shifted map is long contiguous runs."""
+    return images.transpose(1, 2, 0, 3)
+
+
+def _flatten(x: jax.Array) -> jax.Array:
+    """Maps to (batch, features), the features ordered by row, column and channel."""
+    if x.ndim == 2:
+        return x
+    height, width, batch, channels = x.shape
+    return x.transpose(2, 0, 1, 3).reshape(batch, height * width * channels)
