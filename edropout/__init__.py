@@ -1,3 +1,41 @@
-"""Evolutional and data-dependent dropout for JAX and Flax."""
+"""Evolutional and data-dependent dropout for JAX and Flax.
+
+After Z. Li, B. Gong and T. Yang, "Improved Dropout for Shallow and Deep Learning", NIPS 2016.
+Importing this package loads only jax and numpy; the submodules load on first use.
+"""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from edropout._layer import evolutional_dropout
+from edropout._probabilities import optimal_probabilities, second_moments
+from edropout._sampling import sample_counts, sample_mask
+
+if TYPE_CHECKING:
+    from edropout import linear as linear
+    from edropout import linen as linen
+    from edropout import nnx as nnx
+    from edropout import theory as theory
+    from edropout import training as training
 
 __version__ = "0.1.0"
+__all__ = [
+    "evolutional_dropout",
+    "optimal_probabilities",
+    "sample_counts",
+    "sample_mask",
+    "second_moments",
+]
+
+_SUBMODULES = ("linear", "linen", "nnx", "theory", "training")
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES, "__version__"]

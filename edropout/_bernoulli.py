@@ -1,0 +1,38 @@
+"""Independent keep-or-drop decisions with unequal probabilities."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from edropout._checks import Scalar
+from edropout._probabilities import relative_to_largest
+
+
+def keep_probabilities(probs: Array, k: Scalar) -> Array:
+    """Return `pi_i = min(1, p_i / level)`, at the level where they sum to `k`."""
+    relative = relative_to_largest(probs)
+    # Capping only the j largest gives the level (sum of the others) / (k - j). Each such guess
+    # is too high unless j is right, so the least of them is the answer.
+    uncapped_sums = jnp.cumsum(_sort_magnitudes(relative))
+    budgets = k - jnp.arange(probs.size - 1, -1, -1, dtype=probs.dtype)
+    level = jnp.where(budgets > 0, uncapped_sums / budgets, jnp.inf).min()
+    return jnp.where(probs > 0, jnp.where(relative >= level, 1, relative / level), 0)
+
+
+def draw(key: Array, keep: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Return booleans of shape `shape + keep.shape`, and the probabilities really used.
+
+    Those are `keep` rounded up to a whole number of the random integers' steps.
+    """
+    bits = jnp.finfo(keep.dtype).bits
+    word, steps = jnp.dtype(f"uint{bits}"), 2.0 ** (bits - 1)
+    thresholds = lax.optimization_barrier(jnp.ceil(keep * steps))
+    random = jax.random.bits(key, shape + keep.shape, word) >> 1
+    return random < lax.broadcast(thresholds.astype(word), shape), thresholds / steps
+
+
+def _sort_magnitudes(values: Array) -> Array:
+    """Sort non-negative floats by their bits: the same order, and a much faster comparison."""
+    integer = jnp.dtype(f"int{jnp.finfo(values.dtype).bits}")
+    ordered = lax.sort(lax.bitcast_convert_type(values, integer), is_stable=False)
+    return lax.bitcast_convert_type(ordered, values.dtype)

@@ -1,0 +1,181 @@
+"""The evolutional dropout layer, as a pure function."""
+
+import functools
+import math
+import warnings
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from edropout import _bernoulli, _checks, _multinomial
+from edropout._checks import Axes, Scalar, Scheme
+from edropout._probabilities import normalize, root_mean_squares, widen
+from edropout._sharding import with_automatic_sharding
+
+_LOW_RATE = 0.25
+
+
+def evolutional_dropout(
+    key: Array,
+    x: ArrayLike,
+    rate: Scalar = 0.5,
+    *,
+    moments: ArrayLike | None = None,
+    scheme: Scheme = "multinomial",
+    feature_axes: Axes = -1,
+    broadcast_dims: Axes = (),
+    where: ArrayLike | None = None,
+    axis_name: Hashable | None = None,
+    smoothing: Scalar = 0.0,
+) -> Array:
+    """Drop features of `x`, favouring those with a large second moment in this batch.
+
+    `y = x * m / (k p)`, with `p_i ∝ sqrt(mean(x_i^2))` and, for each example,
+    `m ~ Multinomial(k; p)`. So `E[y] = x`. A feature with probability 0 passes unchanged.
+
+    Args:
+        key: a JAX random key.
+        x: a floating-point batch.
+        rate: 0 returns `x` and 1 zeros. Between them "multinomial" makes
+            `k = max(1, round((1 - rate) d))` draws, which zeroes more than `rate` of the features;
+            "bernoulli" keeps `(1 - rate) d` features on average, and takes a traced rate.
+        moments: second moments to use instead of the batch's, shaped as the feature axes.
+        scheme: "multinomial" (the paper's) or "bernoulli"; see `sample_counts`.
+        feature_axes: the axes that are sampled over. Every other axis counts examples.
+        broadcast_dims: axes that share one mask. If they cover the feature axes, there is nothing
+            to weigh and this is standard dropout.
+        where: booleans with the rank of `x`. False entries are ignored and pass unchanged.
+        axis_name: a mapped axis to pool the moments over. Each device still needs its own key.
+        smoothing: the share of the probability that is spread evenly.
+
+    Returns:
+        An array with the shape and dtype of `x`.
+
+    Example:
+        >>> import edropout, jax, jax.numpy as jnp
+        >>> x = jnp.ones((2, 4))
+        >>> y = edropout.evolutional_dropout(jax.random.key(0), x, rate=0.5)
+        >>> y.sum(axis=1).round(3).tolist()  # two draws, each of weight 2
+        [4.0, 4.0]
+    """
+    key = _checks.check_key(key)
+    x = jnp.asarray(x)
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        raise TypeError(f"x must be floating-point, got {x.dtype}. Pass x.astype(jnp.float32).")
+    rate = _checks.check_rate(rate, scheme)
+    smoothing = _checks.check_fraction("smoothing", smoothing)
+    features = _checks.check_feature_axes(feature_axes, x.shape)
+    shared = _checks.check_axes("broadcast_dims", broadcast_dims, x.shape)
+    where = _checks.check_where(where, x.shape)
+    feature_shape = tuple(x.shape[axis] for axis in features)
+    if moments is not None:
+        moments = _checks.check_magnitudes("moments", moments)
+        if moments.shape != feature_shape:
+            raise ValueError(
+                f"moments has shape {moments.shape}, but the feature axes of x have shape "
+                f"{feature_shape}. Compute it with the same feature_axes."
+            )
+    if set(features) <= set(shared):
+        features = ()
+    elif set(features) & set(shared):
+        raise ValueError(
+            f"broadcast_dims={broadcast_dims} covers only some of feature_axes={feature_axes}. "
+            "Take the shared axes out of feature_axes."
+        )
+
+    if (trivial := output_without_draws(x, rate)) is not None:
+        return trivial
+    draws = None
+    if scheme == "multinomial" and features:
+        draws = draws_for_rate(float(rate), math.prod(feature_shape))
+        if rate < _LOW_RATE:
+            _warn_once_of_low_rate(rate)
+    axis_name = tuple(axis_name) if isinstance(axis_name, list) else axis_name
+    plan = _Plan(features, shared, draws, axis_name)
+    return _compiled_dropout(plan, key, x, 1 - rate, moments, where, smoothing)
+
+
+def output_without_draws(x: Array, rate: Scalar) -> Array | None:
+    """The output at rates 0 and 1, which need no key; otherwise None."""
+    if _checks.is_traced(rate) or 0 < rate < 1:
+        return None
+    return x if rate == 0 else jnp.zeros_like(x)
+
+
+def draws_for_rate(rate: float, features: int) -> int:
+    """The multinomial scheme's `k`."""
+    return max(1, round((1 - rate) * features))
+
+
+@functools.cache
+def _warn_once_of_low_rate(rate: float) -> None:
+    warnings.warn(
+        f"At rate={rate:g} multinomial dropout is far noisier than Flax's Dropout: it draws with "
+        "replacement, so it zeroes over a third of the features however low the rate. "
+        "Use scheme='bernoulli' in place of a low-rate Dropout.",
+        stacklevel=3,
+    )
+
+
+class _Plan(NamedTuple):
+    """What is fixed at compile time. No `features` is standard dropout; no `draws`, Bernoulli."""
+
+    features: tuple[int, ...]
+    shared: tuple[int, ...]
+    draws: int | None
+    axis_name: Hashable | None
+
+
+@functools.partial(jax.jit, static_argnames="plan")
+def _compiled_dropout(plan: _Plan, key: Array, x: Array, *settings: Array | None) -> Array:
+    dropout = functools.partial(_dropout, plan)
+    return with_automatic_sharding(dropout, key, x, *lax.stop_gradient(settings), like=x)
+
+
+def _dropout(
+    plan: _Plan,
+    key: Array,
+    x: Array,
+    keep: Array,
+    moments: Array | None,
+    where: Array | None,
+    smoothing: Array,
+) -> Array:
+    wide = widen(x)
+    if not plan.features:
+        scales = jnp.ones(1, wide.dtype)
+    elif moments is None:
+        scales = root_mean_squares(x, plan.features, where, plan.axis_name)
+    else:
+        scales = jnp.sqrt(widen(moments))
+    probs = normalize(scales, smoothing).astype(wide.dtype).ravel()
+    keep = keep.astype(wide.dtype)
+
+    sizes = [1 if axis in plan.shared else size for axis, size in enumerate(x.shape)]
+    examples = tuple(size for axis, size in enumerate(sizes) if axis not in plan.features)
+    if plan.draws is None:
+        weighted = _bernoulli.keep_probabilities(probs, keep * probs.size)
+        # Equal moments get exactly standard dropout's probability, with no rounding on the way.
+        chances = jnp.where(jnp.all(probs == probs[0]), keep, weighted)
+        counts, expected = _bernoulli.draw(key, chances, examples)
+    else:
+        counts, expected = _multinomial.draw(key, probs, plan.draws, examples)
+
+    def lay_out(flat: Array) -> Array:
+        """Move the last axis's features to where `x` has them."""
+        flat = lax.broadcast_to_rank(flat, len(examples) + 1)
+        split = flat.reshape(flat.shape[:-1] + tuple(sizes[axis] for axis in plan.features))
+        return jnp.moveaxis(split, tuple(range(len(examples), x.ndim)), plan.features)
+
+    valid = ~jnp.isnan(probs) & (keep >= 0) & (keep <= 1)
+    divisor = jnp.where(valid, jnp.where(expected > 0, expected, 1), jnp.nan)
+    passes = (probs == 0) & (keep > 0)
+    divisor, passes = map(lay_out, lax.optimization_barrier((divisor, passes)))
+    factor = jnp.where(passes, 1, lay_out(counts).astype(wide.dtype))
+    # A product, not a selection: a dropped NaN or infinity stays visible.
+    y = (wide * factor / divisor).astype(x.dtype)
+    return y if where is None else jnp.where(where, y, x)

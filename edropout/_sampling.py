@@ -1,0 +1,133 @@
+"""From probabilities to counts and masks."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
+
+from edropout import _bernoulli, _checks, _multinomial
+from edropout._checks import Axes, Scalar, Scheme
+from edropout._probabilities import are_magnitudes, widen
+from edropout._sharding import with_automatic_sharding
+
+
+def sample_counts(
+    key: Array, probs: ArrayLike, k: Scalar, shape: Axes = (), *, scheme: Scheme = "multinomial"
+) -> Array:
+    """Draw how often each feature is picked: `m ~ Multinomial(k; p)`.
+
+    With `scheme="bernoulli"`, `m_i ~ Bernoulli(pi_i)` independently, where
+    `pi_i = min(1, lambda p_i)` and `sum(pi) = k`; if at most `k` features are live, all are kept.
+
+    Args:
+        key: a JAX random key.
+        probs: one joint distribution over all its entries (at most 2^24). It need not sum to 1.
+        k: the number of draws, at most 2^24. For "bernoulli" it may be fractional or traced.
+        shape: how many independent samples to draw.
+        scheme: "multinomial" (the paper's) or "bernoulli".
+
+    Returns:
+        int32 counts of shape `shape + probs.shape`.
+
+    Raises:
+        ValueError: if `probs` is negative, non-finite or all zero. Traced, it gives counts of -1.
+
+    Example:
+        >>> import edropout, jax, jax.numpy as jnp
+        >>> counts = edropout.sample_counts(jax.random.key(0), jnp.array([3.0, 1.0, 0.0]), 8, (2,))
+        >>> counts.sum(axis=1).tolist(), counts[:, 2].tolist()
+        ([8, 8], [0, 0])
+    """
+    return _sample(key, probs, k, shape, scheme, _as_counts)
+
+
+def sample_mask(
+    key: Array,
+    probs: ArrayLike,
+    k: Scalar,
+    shape: Axes = (),
+    *,
+    scheme: Scheme = "multinomial",
+    dtype: DTypeLike | None = None,
+) -> Array:
+    """Draw an unbiased dropout mask, `eps_i = m_i / E[m_i]`: for the paper, `m_i / (k p_i)`.
+
+    The counts `m` are those that `sample_counts` gives for the same arguments. A feature with
+    probability 0 gets 0. No gradient flows to `probs`.
+
+    Args:
+        key, probs, k, shape, scheme: as for `sample_counts`.
+        dtype: the mask's type; by default float32, or float64 where `probs` is.
+
+    Returns:
+        A mask of shape `shape + probs.shape`.
+
+    Raises:
+        ValueError: if `probs` is negative, non-finite or all zero. Traced, it gives NaN.
+
+    Example:
+        >>> import edropout, jax, jax.numpy as jnp
+        >>> x = jnp.ones((10_000, 3)) * jnp.array([[4.0, 2.0, 1.0]])
+        >>> probs = edropout.optimal_probabilities(edropout.second_moments(x))
+        >>> mask = edropout.sample_mask(jax.random.key(0), probs, 2, (len(x),))
+        >>> bool(jnp.allclose(mask.mean(axis=0), 1, atol=0.1))
+        True
+    """
+    if dtype is not None and not jnp.issubdtype(dtype, jnp.floating):
+        raise TypeError(f"dtype must be a float type, got {dtype}. For integers use sample_counts.")
+    mask = _sample(key, probs, k, shape, scheme, _as_mask)
+    return mask if dtype is None else mask.astype(dtype)
+
+
+def _as_counts(counts: Array, expected: Array, valid: Array) -> Array:
+    return jnp.where(valid, counts.astype(jnp.int32), -1)
+
+
+def _as_mask(counts: Array, expected: Array, valid: Array) -> Array:
+    weights = jnp.where(valid, jnp.where(expected > 0, 1 / expected, 0), jnp.nan)
+    return counts.astype(weights.dtype) * jnp.broadcast_to(weights, counts.shape)
+
+
+_Finish = Callable[[Array, Array, Array], Array]
+
+
+def _sample(
+    key: Array, probs: ArrayLike, k: Scalar, shape: Axes, scheme: Scheme, finish: _Finish
+) -> Array:
+    key = _checks.check_key(key)
+    checked = _checks.check_magnitudes("probs", probs)
+    if not any(map(_checks.is_traced, jax.tree.leaves(probs))):
+        with jax.ensure_compile_time_eval():
+            if not checked.any():
+                raise ValueError("probs is all zero. Give at least one feature a positive value.")
+    k = _checks.check_draws(k, scheme)
+    draws, budget = (k, None) if scheme == "multinomial" else (None, k)
+    return _compiled_sample(key, checked, budget, draws, _checks.check_shape(shape), finish)
+
+
+@functools.partial(jax.jit, static_argnames=("draws", "shape", "finish"))
+def _compiled_sample(
+    key: Array,
+    probs: Array,
+    budget: Array | None,
+    draws: int,
+    shape: tuple[int, ...],
+    finish: _Finish,
+) -> Array:
+    """Sample with a static number of `draws`, or with a Bernoulli `budget` if there is one."""
+
+    def sample(key: Array, probs: Array, budget: Array | None) -> Array:
+        flat = widen(probs).ravel()
+        valid = are_magnitudes(flat) & flat.any()
+        if budget is None:
+            counts, expected = _multinomial.draw(key, flat, draws, shape)
+        else:
+            valid &= (budget > 0) & (budget <= _checks.MAX_SIZE)
+            keep = _bernoulli.keep_probabilities(flat, budget.astype(flat.dtype))
+            counts, expected = _bernoulli.draw(key, keep, shape)
+        return finish(counts, expected, valid).reshape(shape + probs.shape)
+
+    return with_automatic_sharding(sample, key, *lax.stop_gradient((probs, budget)))
