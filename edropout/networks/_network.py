@@ -10,7 +10,10 @@ from flax import linen as nn
 
 from edropout._errors import InputError
 from edropout.networks import _rows as rows
-from edropout.networks._layers import average_pool, connect_locally, convolve, max_pool, rnorm
+from edropout.networks._convolution import convolve
+from edropout.networks._patches import connect_locally
+from edropout.networks._pooling import average_pool, max_pool
+from edropout.networks._rnorm import rnorm
 
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {"relu": nn.relu, "sigmoid": nn.sigmoid}
 _INITS = ("gaussian", "he")

@@ -1,0 +1,32 @@
+"""Convolution, by the method that suits the platform."""
+
+from functools import partial
+
+import jax
+from jax import lax
+
+from edropout.networks._fourier import fourier_convolve
+from edropout.networks._patches import patch_convolve
+
+# With fewer input channels the transforms cost more than the products that they save.
+_FOURIER_CHANNELS = 8
+
+
+def convolve(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
+    """Convolve maps (side, side, batch, in) with a kernel (size, size, in, out), at stride 1.
+
+    XLA's own convolution is the best on accelerators, but its gradients are very slow on a CPU.
+    """
+    on_cpu = fourier_convolve if x.shape[-1] >= _FOURIER_CHANNELS else patch_convolve
+    return lax.platform_dependent(
+        x,
+        kernel,
+        cpu=partial(on_cpu, padding=padding),
+        default=partial(native_convolve, padding=padding),
+    )
+
+
+def native_convolve(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
+    return lax.conv_general_dilated(
+        x, kernel, (1, 1), [(padding, padding)] * 2, dimension_numbers=("HWNC", "HWIO", "HWNC")
+    )
