@@ -5,18 +5,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from edropout._checks import Scalar
-from edropout._probabilities import relative_to_largest
+from edropout._primitives import random_words, running_sum
 
 
 def keep_probabilities(probs: Array, k: Scalar) -> Array:
     """Return `pi_i = min(1, p_i / level)`, at the level where they sum to `k`."""
-    relative = relative_to_largest(probs)
     # Capping only the j largest gives the level (sum of the others) / (k - j). Each such guess
     # is too high unless j is right, so the least of them is the answer.
-    uncapped_sums = jnp.cumsum(_sort_magnitudes(relative))
+    uncapped_sums = running_sum(_sort_magnitudes(probs))
     budgets = k - jnp.arange(probs.size - 1, -1, -1, dtype=probs.dtype)
     level = jnp.where(budgets > 0, uncapped_sums / budgets, jnp.inf).min()
-    return jnp.where(probs > 0, jnp.where(relative >= level, 1, relative / level), 0)
+    return jnp.where(probs > 0, jnp.where(probs >= level, 1, probs / level), 0)
 
 
 def draw(key: Array, keep: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
@@ -26,9 +25,10 @@ def draw(key: Array, keep: Array, shape: tuple[int, ...]) -> tuple[Array, Array]
     """
     bits = jnp.finfo(keep.dtype).bits
     word, steps = jnp.dtype(f"uint{bits}"), 2.0 ** (bits - 1)
-    thresholds = lax.optimization_barrier(jnp.ceil(keep * steps))
-    random = jax.random.bits(key, shape + keep.shape, word) >> 1
-    return random < lax.broadcast(thresholds.astype(word), shape), thresholds / steps
+    thresholds = jnp.ceil(keep * steps)
+    full = shape + keep.shape
+    random = random_words(key, full) if bits == 32 else jax.random.bits(key, full, word)
+    return random >> 1 < lax.broadcast(thresholds.astype(word), shape), thresholds / steps
 
 
 def _sort_magnitudes(values: Array) -> Array:

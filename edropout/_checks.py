@@ -107,23 +107,23 @@ def check_feature_count(name: str, shape: tuple[int, ...]) -> None:
         )
 
 
-def check_magnitudes(name: str, values: ArrayLike) -> Array:
+def check_magnitudes(name: str, values: ArrayLike, *, may_be_zero: bool = True) -> Array:
     """Check per-feature values whose common scale is of no account (moments, probabilities)."""
-    check_feature_count(name, np.shape(values))
-    if not any(isinstance(leaf, Array) for leaf in jax.tree.leaves(values)):
-        values = np.asarray(values)
-    else:
-        with jax.ensure_compile_time_eval():
-            values = jnp.asarray(values)
-    if jnp.issubdtype(values.dtype, jnp.complexfloating):
-        raise TypeError(f"{name} must be real, got {values.dtype}. Pass absolute values.")
-    if not is_traced(values):
-        with jax.ensure_compile_time_eval():
-            if not ((values >= 0) & (values < np.inf)).all():
-                raise ValueError(
-                    f"{name} must be finite and non-negative, but ranges from {values.min()} to "
-                    f"{values.max()}. Look for NaN or overflow in the data that it came from."
-                )
+    with jax.ensure_compile_time_eval():
+        in_jax = any(isinstance(leaf, Array) for leaf in jax.tree.leaves(values))
+        values = jnp.asarray(values) if in_jax else np.asarray(values)
+        check_feature_count(name, values.shape)
+        if jnp.issubdtype(values.dtype, jnp.complexfloating):
+            raise TypeError(f"{name} must be real, got {values.dtype}. Pass absolute values.")
+        if is_traced(values):
+            return jnp.asarray(values)
+        if not ((values >= 0) & (values < np.inf)).all():
+            raise ValueError(
+                f"{name} must be finite and non-negative, but ranges from {values.min()} to "
+                f"{values.max()}. Look for NaN or overflow in the data that it came from."
+            )
+        if not (may_be_zero or values.any()):
+            raise ValueError(f"{name} is all zero. Give at least one feature a positive value.")
     if isinstance(values, np.ndarray) and values.dtype == np.float64 and values.any():
         # Narrowing to float32 must turn no value into zero or infinity.
         tiny = np.finfo(jax.dtypes.canonicalize_dtype(np.float64)).tiny

@@ -172,10 +172,9 @@ def _dropout(
         return jnp.moveaxis(split, tuple(range(len(examples), x.ndim)), plan.features)
 
     valid = ~jnp.isnan(probs) & (keep >= 0) & (keep <= 1)
-    divisor = jnp.where(valid, jnp.where(expected > 0, expected, 1), jnp.nan)
-    passes = (probs == 0) & (keep > 0)
-    divisor, passes = map(lay_out, lax.optimization_barrier((divisor, passes)))
-    factor = jnp.where(passes, 1, lay_out(counts).astype(wide.dtype))
-    # A product, not a selection: a dropped NaN or infinity stays visible.
-    y = (wide * factor / divisor).astype(x.dtype)
-    return y if where is None else jnp.where(where, y, x)
+    silent = lay_out(valid & (probs == 0) & (keep > 0))
+    divisor = lay_out(jnp.where(valid, jnp.where(expected > 0, expected, 1), jnp.nan))
+    y = (wide * jnp.where(silent, 1, lay_out(counts).astype(wide.dtype)) / divisor).astype(x.dtype)
+    # XLA may turn a product with booleans into a selection, which would hide a dropped NaN.
+    masked = jnp.isfinite(x) if where is None else jnp.isfinite(x) & where
+    return jnp.where(masked, y, x)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from edropout._probabilities import relative_to_largest
+from edropout._primitives import computed_once, random_words, running_sum
 
 TICKET_BITS = 31
 TICKETS = 2**TICKET_BITS
@@ -20,22 +20,21 @@ _RESERVE = 2.0**-11
 def draw(key: Array, probs: Array, k: int, shape: tuple[int, ...]) -> tuple[Array, Array]:
     """Return counts of shape `shape + (d,)`, and each feature's expected count."""
     shares = share_tickets(probs)
-    tickets = jax.random.bits(key, (*shape, k), jnp.uint32) >> (32 - TICKET_BITS)
+    tickets = computed_once(lambda key: random_words(key, (*shape, k)) >> (32 - TICKET_BITS), key)
     owners = lax.platform_dependent(shares, tickets, cpu=owners_by_alias, default=owners_by_search)
     return _tally(owners, probs.size), shares.astype(probs.dtype) * (k / TICKETS)
 
 
 def share_tickets(probs: Array) -> Array:
     """Split all the tickets in proportion to `probs`, at least one to each live feature."""
-    relative = relative_to_largest(probs)
     budget = TICKETS * (1 - _RESERVE) - probs.size
-    ends = jnp.cumsum(jnp.ceil(relative * (budget / relative.sum())).astype(jnp.uint32))
+    ends = running_sum(jnp.ceil(probs * budget).astype(jnp.uint32))
     # The rest is spread in proportion too. A rounded product is monotone, so no share shrinks.
     given, everything = ends[-1], jnp.uint32(TICKETS)
     rest = everything - given
     bonus = ends.astype(probs.dtype) * (rest.astype(probs.dtype) / given.astype(probs.dtype))
     ends = jnp.where(ends == given, everything, ends + jnp.minimum(bonus.astype(jnp.uint32), rest))
-    return jnp.diff(ends, prepend=jnp.uint32(0))
+    return ends - jnp.pad(ends[:-1], (1, 0))
 
 
 def owners_by_search(shares: Array, tickets: Array) -> Array:
@@ -48,12 +47,17 @@ def owners_by_alias(shares: Array, tickets: Array) -> Array:
     """Find each ticket's feature with one look-up in Walker's alias table, which suits CPUs."""
     cell_bits = (shares.size - 1).bit_length()
     offset_bits = TICKET_BITS - cell_bits
-    kept, alias = _alias_table(jnp.pad(shares, (0, 2**cell_bits - shares.size)), 2**offset_bits)
-    # The barrier stops XLA from rebuilding the table inside every draw.
-    table = lax.optimization_barrier(kept << cell_bits | alias)
+
+    def packed_table(shares: Array) -> Array:
+        kept, alias = _alias_table(jnp.pad(shares, (0, 2**cell_bits - shares.size)), 2**offset_bits)
+        return kept << cell_bits | alias
+
+    table = computed_once(packed_table, shares)
     cell, offset = tickets >> offset_bits, tickets & jnp.uint32(2**offset_bits - 1)
-    entry = table.at[cell].get(mode="promise_in_bounds")
-    return jnp.where(offset < entry >> cell_bits, cell, entry % 2**cell_bits).astype(jnp.int32)
+    entry = _look_up(table, cell)
+    return jnp.where(offset < entry >> cell_bits, cell, entry & (2**cell_bits - 1)).astype(
+        jnp.int32
+    )
 
 
 def _alias_table(shares: Array, cell_size: int) -> tuple[Array, Array]:
@@ -66,24 +70,30 @@ def _alias_table(shares: Array, cell_size: int) -> tuple[Array, Array]:
     capacity = jnp.uint32(cell_size)
     own = jnp.minimum(shares, capacity)
     deficit, surplus = capacity - own, shares - own
-    deficit_end, surplus_end = jnp.cumsum(jnp.stack([deficit, surplus]), axis=1)
+    ends = running_sum(jnp.stack([surplus, deficit]))
+    surplus_end, deficit_end = ends
     heavy = surplus > 0
     start = jnp.where(heavy, surplus_end, deficit_end - deficit)
-    alias = jnp.minimum(_first_above(surplus_end, start), shares.size - 1)
-    last_filled = _first_above(deficit_end, surplus_end - 1)
-    overdraft = deficit_end.at[last_filled].get(mode="promise_in_bounds") - surplus_end
+    alias, last_filled = _first_above(ends, jnp.stack([start, surplus_end - 1]))
+    overdraft = _look_up(deficit_end, last_filled) - surplus_end
     return jnp.where(heavy, capacity - overdraft, own), alias
 
 
 def _first_above(ascending: Array, values: Array) -> Array:
-    """Bisect an array whose length is a power of two; the last index if nothing is above."""
+    """Bisect rows whose length is a power of two; the last index where nothing is above."""
+    size = ascending.shape[1]
+    row_start = lax.broadcasted_iota(jnp.uint32, values.shape, 0) * size
 
     def halve(level: Array, low: Array) -> Array:
-        step = jnp.uint32(ascending.size // 2) >> level.astype(jnp.uint32)
-        probe = ascending.at[low + step - 1].get(mode="promise_in_bounds")
+        step = jnp.uint32(size // 2) >> level.astype(jnp.uint32)
+        probe = _look_up(ascending.ravel(), row_start + low + step - 1)
         return jnp.where(probe <= values, low + step, low)
 
-    return lax.fori_loop(0, ascending.size.bit_length() - 1, halve, jnp.zeros_like(values))
+    return lax.fori_loop(0, size.bit_length() - 1, halve, jnp.zeros_like(values))
+
+
+def _look_up(table: Array, indices: Array) -> Array:
+    return table.at[indices].get(mode="promise_in_bounds")
 
 
 def _tally(owners: Array, features: int) -> Array:

@@ -73,17 +73,21 @@ def optimal_probabilities(
                 f"weights has shape {sizes.shape} and moments {scales.shape}. "
                 "Pass one weight for each feature."
             )
-        product = relative_to_largest(scales) * relative_to_largest(sizes)
+        product = (scales / _invertible(scales.max())) * (sizes / _invertible(sizes.max()))
         scales = _above_zero_where((scales > 0) & (sizes > 0), product)
     return normalize(scales, smoothing)
 
 
-def normalize(scales: Array, smoothing: Scalar) -> Array:
-    """Turn non-negative scales into smoothed probabilities; invalid ones into NaN."""
-    relative = jnp.where(jnp.all(scales == 0), 1, relative_to_largest(scales))
-    probs = _above_zero_where(relative > 0, relative / relative.sum())
+def normalize(scales: Array, smoothing: Scalar = 0.0, *, all_zero: float = 1.0) -> Array:
+    """Turn non-negative scales into smoothed probabilities; any invalid one makes them all NaN.
+
+    `all_zero` stands in for every scale if none is above zero.
+    """
+    peak = jnp.where(scales >= 0, scales, jnp.inf).max()
+    relative = jnp.where(peak == 0, all_zero, scales / _invertible(peak))
+    probs = _above_zero_where(scales > 0, relative / relative.sum())
     probs = (1 - smoothing) * probs + smoothing / probs.size
-    valid = are_magnitudes(scales) & (smoothing >= 0) & (smoothing <= 1)
+    valid = (peak < jnp.inf) & (smoothing >= 0) & (smoothing <= 1)
     return lax.stop_gradient(jnp.where(valid, probs, jnp.nan))
 
 
@@ -106,15 +110,6 @@ def root_mean_squares(
 def widen(x: Array) -> Array:
     """Cast to the type that sums run in: float32, or float64 where `x` has it."""
     return x.astype(jnp.float64 if x.dtype == jnp.float64 else jnp.float32)
-
-
-def are_magnitudes(values: Array) -> Array:
-    return jnp.all((values >= 0) & (values < jnp.inf))
-
-
-def relative_to_largest(values: Array) -> Array:
-    """Divide by the largest value, so that sums cannot overflow."""
-    return _above_zero_where(values > 0, values / _invertible(values.max()))
 
 
 def _invertible(divisor: Array) -> Array:

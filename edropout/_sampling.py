@@ -10,7 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from edropout import _bernoulli, _checks, _multinomial
 from edropout._checks import Axes, Scalar, Scheme
-from edropout._probabilities import are_magnitudes, widen
+from edropout._probabilities import normalize, widen
 from edropout._sharding import with_automatic_sharding
 
 
@@ -87,8 +87,8 @@ def _as_counts(counts: Array, expected: Array, valid: Array) -> Array:
 
 
 def _as_mask(counts: Array, expected: Array, valid: Array) -> Array:
-    weights = jnp.where(valid, jnp.where(expected > 0, 1 / expected, 0), jnp.nan)
-    return counts.astype(weights.dtype) * jnp.broadcast_to(weights, counts.shape)
+    weights = jnp.broadcast_to(jnp.where(expected > 0, 1 / expected, 0), counts.shape)
+    return jnp.where(valid, counts.astype(weights.dtype) * weights, jnp.nan)
 
 
 _Finish = Callable[[Array, Array, Array], Array]
@@ -98,11 +98,7 @@ def _sample(
     key: Array, probs: ArrayLike, k: Scalar, shape: Axes, scheme: Scheme, finish: _Finish
 ) -> Array:
     key = _checks.check_key(key)
-    checked = _checks.check_magnitudes("probs", probs)
-    if not any(map(_checks.is_traced, jax.tree.leaves(probs))):
-        with jax.ensure_compile_time_eval():
-            if not checked.any():
-                raise ValueError("probs is all zero. Give at least one feature a positive value.")
+    checked = _checks.check_magnitudes("probs", probs, may_be_zero=False)
     k = _checks.check_draws(k, scheme)
     draws, budget = (k, None) if scheme == "multinomial" else (None, k)
     return _compiled_sample(key, checked, budget, draws, _checks.check_shape(shape), finish)
@@ -120,8 +116,8 @@ def _compiled_sample(
     """Sample with a static number of `draws`, or with a Bernoulli `budget` if there is one."""
 
     def sample(key: Array, probs: Array, budget: Array | None) -> Array:
-        flat = widen(probs).ravel()
-        valid = are_magnitudes(flat) & flat.any()
+        flat = normalize(widen(probs).ravel(), all_zero=jnp.nan)
+        valid = ~jnp.isnan(flat[0])
         if budget is None:
             counts, expected = _multinomial.draw(key, flat, draws, shape)
         else:

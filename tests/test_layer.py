@@ -1,0 +1,197 @@
+import functools
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from edropout import _layer, evolutional_dropout, sample_mask, second_moments
+from tests.oracles import SCHEMES, assert_follows, assert_mean, batch
+
+KEY = jax.random.key(0)
+KEYS = jax.random.split(KEY, 8000)
+
+
+@pytest.fixture(params=SCHEMES)
+def layer(request):
+    return functools.partial(evolutional_dropout, scheme=request.param)
+
+
+def test_output_and_gradient_are_unbiased(layer):
+    x = batch(4, 8)
+    x[:, 2] = x[1, 3] = 0
+
+    def output_and_slope(key):
+        return jax.jvp(lambda x: layer(key, x), (x,), (jnp.ones_like(x),))
+
+    outputs, slopes = jax.vmap(output_and_slope)(KEYS)
+    assert_mean(outputs, x)
+    assert_mean(slopes, 1)
+    np.testing.assert_array_equal(slopes[:, :, 2], 1)
+
+
+def test_gradient_is_the_mask(layer):
+    x = batch(4, 8)
+    np.testing.assert_allclose(jax.grad(lambda x: layer(KEY, x).sum())(x) * x, layer(KEY, x), 1e-5)
+
+
+def test_all_zero_and_empty_batches(layer):
+    y, pullback = jax.vjp(lambda x: layer(KEY, x), jnp.zeros((4000, 8)))
+    np.testing.assert_array_equal(y, 0)
+    assert_mean(pullback(jnp.ones_like(y))[0], 1)
+    assert layer(KEY, jnp.zeros((0, 8))).shape == (0, 8)
+
+
+def test_rates_zero_and_one(layer):
+    x = batch(4, 8)
+    np.testing.assert_array_equal(layer(KEY, x, 0), x)
+    np.testing.assert_array_equal(layer(KEY, x, 1.0), 0)
+
+
+@pytest.mark.parametrize(("rate", "draws"), [(0.5, 5), (0.26, 7), (0.99, 1)])
+def test_rate_sets_the_number_of_draws(rate, draws):
+    counts = np.asarray(evolutional_dropout(KEY, jnp.ones((500, 10)), rate)) * draws / 10
+    np.testing.assert_allclose(counts, counts.round(), atol=1e-4)
+    assert set(counts.round().sum(1)) == {draws}
+    assert counts[counts > 0].min().round() == 1
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.3, 0.5])
+def test_bernoulli_with_equal_moments_is_standard_dropout(rate):
+    x = jnp.asarray(batch(3000, 7))
+    y = np.asarray(evolutional_dropout(KEY, x, rate, scheme="bernoulli", moments=np.full(7, 3.0)))
+    np.testing.assert_array_equal(y[y != 0], (x / (1 - rate))[y != 0])
+    assert_follows([(y == 0).sum(), (y != 0).sum()], [rate, 1 - rate])
+
+
+def test_traced_rate_matches_the_concrete_one():
+    x = batch(4, 8)
+    moments = np.arange(8.0)
+    layer = functools.partial(evolutional_dropout, KEY, x, scheme="bernoulli", moments=moments)
+    rates = [0.0, 0.25, 0.75, 1.0]
+    swept = jax.vmap(layer)(jnp.array([*rates, 1.5, -0.5]))
+    np.testing.assert_allclose(swept[:4], [layer(rate) for rate in rates], 1e-6)
+    assert np.isnan(swept[4:]).all()
+    assert jax.grad(lambda rate: layer(rate).sum())(0.5) == 0
+
+
+def test_low_rate_warns_once():
+    _layer._warn_once_of_low_rate.cache_clear()
+    with pytest.warns(UserWarning, match="bernoulli") as caught:
+        for _ in range(2):
+            evolutional_dropout(KEY, batch(4, 8), 0.1)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_fixed_moments_make_examples_independent(layer):
+    x, moments = batch(4, 8), np.arange(8.0)
+    changed = np.concatenate([x[:1], 100 * x[1:, ::-1]])
+    y = layer(KEY, x, moments=moments)
+    np.testing.assert_array_equal(y[0], layer(KEY, changed, moments=moments)[0])
+    np.testing.assert_array_equal(y[:, 0], x[:, 0])
+    np.testing.assert_allclose(layer(KEY, x, moments=second_moments(x)), layer(KEY, x), 1e-5)
+
+
+def test_smoothing_bounds_the_weight_of_a_draw():
+    x = jnp.ones((2000, 4))
+    y = evolutional_dropout(KEY, x, 0.75, moments=np.array([1.0, 1e-12, 0, 0]), smoothing=0.5)
+    np.testing.assert_allclose(y.max(0), [1.6, 8, 8, 8], 1e-4)
+
+
+def test_channels_share_a_mask(layer):
+    x = batch(5, 3, 3, 8)
+    mask = np.asarray(layer(KEY, x, broadcast_dims=(1, 2))) / x
+    np.testing.assert_allclose(mask, np.broadcast_to(mask[:, :1, :1], x.shape), 1e-5)
+    assert not np.allclose(mask[0], mask[1])
+
+
+def test_sharing_over_all_features_is_standard_dropout(layer):
+    x = jnp.asarray(batch(4000, 3))
+    y = np.asarray(layer(KEY, x, 0.2, broadcast_dims=(1,)))
+    kept = y.any(1)
+    np.testing.assert_array_equal(y[kept], (x / 0.8)[kept])
+    assert_follows([kept.sum(), (~kept).sum()], [0.8, 0.2])
+
+
+def test_padding_is_ignored_and_passes(layer):
+    x = batch(2, 6, 8)
+    where = (np.arange(6) < np.array([[4], [2]]))[..., None]
+    expected = layer(KEY, x, moments=(x[where[..., 0]] ** 2).mean(0))
+    for filler in (np.nan, 1e30):
+        padded = np.where(where, x, np.float32(filler))
+        y, pullback = jax.vjp(lambda x: layer(KEY, x, where=where), padded)
+        np.testing.assert_allclose(y, np.where(where, expected, padded), 1e-5)
+        assert np.isfinite(pullback(jnp.ones_like(y))[0]).all()
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-20, 1e20, 1e30])
+def test_scale_does_not_matter(layer, scale):
+    x = batch(4, 8)
+    np.testing.assert_allclose(np.asarray(layer(KEY, x * scale)) / scale, layer(KEY, x), 1e-4)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_non_finite_input_stays_visible_and_spoils_nothing(layer, bad):
+    x = batch(50, 8)
+    x[::2, 1] = x[:, 5] = bad
+    for shared in ((), (1,)):
+        y = jax.jit(functools.partial(layer, broadcast_dims=shared))(KEY, x)
+        np.testing.assert_array_equal(np.isfinite(y), np.isfinite(x))
+
+
+def test_traced_bad_moments_give_nan(layer):
+    traced = jax.jit(lambda moments: layer(KEY, batch(4, 2), moments=moments))
+    assert np.isnan(traced(jnp.array([1.0, -1.0]))).all()
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+def test_half_precision_is_rounded_once(layer, dtype):
+    x = jnp.asarray(batch(4, 8), dtype)
+    y = layer(KEY, x)
+    assert y.dtype == dtype
+    np.testing.assert_array_equal(y, layer(KEY, x.astype(jnp.float32)).astype(dtype))
+
+
+def test_scan_and_remat_give_the_same_masks(layer):
+    x = batch(4, 8)
+    _, scanned = jax.lax.scan(lambda _, key: (None, layer(key, x)), None, KEYS[:2])
+    np.testing.assert_allclose(scanned, [layer(key, x) for key in KEYS[:2]], 1e-6)
+
+    def loss(x):
+        return (layer(KEY, x) ** 2).sum()
+
+    np.testing.assert_allclose(jax.grad(jax.checkpoint(loss))(x), jax.grad(loss)(x), 1e-6)
+
+
+def test_memory_is_linear(layer):
+    def scratch_bytes(*shape):
+        compiled = jax.jit(layer).lower(KEY, jax.ShapeDtypeStruct(shape, jnp.float32)).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    assert scratch_bytes(256, 50_000) < 4 * (256 * 50_000 * 4)
+
+
+def test_strict_dtype_promotion(layer):
+    x = jnp.asarray(batch(4, 8), jnp.bfloat16)
+    with jax.numpy_dtype_promotion("strict"):
+        assert layer(KEY, x, where=x > 0).dtype == jnp.bfloat16
+
+
+def test_float64(layer):
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
+        x = np.tile(batch(1, 8).astype(float) * 1e200, (5000, 1))
+        y = layer(KEY, x)
+        assert y.dtype == sample_mask(KEY, np.ones(3), 2, **layer.keywords).dtype == np.float64
+        assert_mean(np.asarray(y) / x, 1)
+        assert layer(KEY, batch(4, 8)).dtype == np.float32
+
+
+def test_import_loads_only_jax_and_numpy():
+    code = (
+        "import sys, jax, jax.numpy, numpy; before = set(sys.modules); import edropout;"
+        "new = {name.split('.')[0] for name in set(sys.modules) - before};"
+        "print(sorted(new - set(sys.stdlib_module_names) - {'jax', 'numpy'}))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['edropout']\n"

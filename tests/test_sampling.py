@@ -1,0 +1,118 @@
+import itertools
+from collections import Counter
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+from edropout import _multinomial, _primitives, sample_counts, sample_mask
+from tests.oracles import SCHEMES, assert_follows, assert_mean, keep_probabilities
+
+KEY = jax.random.key(0)
+
+
+@pytest.mark.parametrize("k", [1, 4, 7])
+def test_joint_law_is_multinomial(k):
+    probs = np.array([0.5, 0.05, 0.0, 0.3, 0.15])
+    seen = Counter(map(tuple, np.asarray(sample_counts(KEY, 7 * probs, k, (50_000,))).tolist()))
+    outcomes = [m for m in itertools.product(range(k + 1), repeat=5) if sum(m) == k and not m[2]]
+    assert set(seen) <= set(outcomes)
+    assert_follows([seen[m] for m in outcomes], stats.multinomial(k, probs).pmf(outcomes))
+
+
+def test_joint_law_is_independent_bernoulli():
+    probs = np.array([0.7, 0.05, 0.0, 0.15, 0.1])
+    keep = keep_probabilities(probs, 2.5)
+    counts = sample_counts(KEY, probs, 2.5, (50_000,), scheme="bernoulli")
+    seen = Counter(map(tuple, np.asarray(counts).tolist()))
+    outcomes = list(itertools.product((0, 1), repeat=5))
+    assert_follows([seen[m] for m in outcomes], stats.bernoulli(keep).pmf(outcomes).prod(1))
+
+
+def test_examples_are_independent():
+    counts = np.asarray(sample_counts(KEY, np.ones(2), 1, (20_000, 2)))[..., 0]
+    assert_follows(np.bincount(2 * counts[:, 0] + counts[:, 1]), np.ones(4))
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_mask_is_the_counts_over_their_mean(scheme):
+    probs = np.array([[0.6, 0.0], [0.1, 0.3]])
+    counts = np.asarray(sample_counts(KEY, probs, 2, (100, 300), scheme=scheme))
+    mask = sample_mask(KEY, probs, 2, (100, 300), scheme=scheme)
+    assert (mask.shape, mask.dtype, counts.dtype) == ((100, 300, 2, 2), np.float32, np.int32)
+    mean = 2 * probs if scheme == "multinomial" else keep_probabilities(probs, 2)
+    np.testing.assert_allclose(np.asarray(mask) * mean, counts, 1e-5)
+    assert_mean(mask.reshape(-1, 2, 2), probs > 0)
+
+
+def test_bernoulli_keeps_all_when_few_are_live():
+    mask = sample_mask(KEY, np.array([1e-20, 0, 5, 0]), 2, (50,), scheme="bernoulli")
+    np.testing.assert_array_equal(mask, np.tile([1, 0, 1, 0], (50, 1)))
+
+
+def test_bernoulli_takes_a_traced_k():
+    def kept(k):
+        return sample_counts(KEY, jnp.arange(1.0, 21), k, (4000,), scheme="bernoulli").sum(1)
+
+    assert_mean(jax.vmap(kept, out_axes=1)(jnp.array([0.5, 7.3, 19])), [0.5, 7.3, 19])
+
+
+@pytest.mark.parametrize("k", [2**16 - 1, 2**16, 2**24])
+def test_many_draws_do_not_overflow(k):
+    assert sample_counts(KEY, np.array([0.0, 1.0]), k).tolist() == [0, k]
+
+
+def test_law_holds_at_the_size_of_news20():
+    probs = np.random.default_rng(0).lognormal(0, 2, 1_355_191) * (np.arange(1_355_191) % 7 > 0)
+    counts = np.asarray(sample_counts(KEY, probs, 677_595, (2,)))
+    assert counts.sum(1).tolist() == [677_595] * 2
+    assert not counts[:, ::7].any()
+    order, bins = np.argsort(probs), np.arange(0, probs.size, 5000)
+    assert_follows(np.add.reduceat(counts.sum(0)[order], bins), np.add.reduceat(probs[order], bins))
+
+
+def test_search_gives_each_feature_its_run_of_tickets():
+    shares = jnp.array([0, 3, 0, 2**31 - 4, 1, 0], jnp.uint32)
+    tickets = jnp.array([0, 2, 3, 2**31 - 2, 2**31 - 1], jnp.uint32)
+    assert _multinomial.owners_by_search(shares, tickets).tolist() == [1, 1, 3, 3, 4]
+
+
+@pytest.mark.parametrize("shape", [(), (5,), (3, 1, 7), (0, 2)])
+def test_random_words_are_those_of_jax(shape):
+    key = jax.random.fold_in(KEY, 12)
+    np.testing.assert_array_equal(_primitives.random_words(key, shape), jax.random.bits(key, shape))
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("key", [jax.random.PRNGKey(1), jax.random.key(1, impl="rbg")])
+def test_raw_and_rbg_keys(scheme, key):
+    assert_mean(sample_mask(key, np.array([1.0, 2, 3]), 2, (5000,), scheme=scheme), 1)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_vmap_gives_each_example_its_own_distribution(scheme):
+    masks = jax.vmap(lambda key, probs: sample_mask(key, probs, 1, scheme=scheme))
+    np.testing.assert_array_equal(masks(jax.random.split(KEY, 3), jnp.eye(3)), np.eye(3))
+
+
+def test_mask_dtype():
+    assert sample_mask(KEY, jnp.ones(3, jnp.bfloat16), 2).dtype == jnp.float32
+    assert sample_mask(KEY, [1, 2, 3], 2, dtype=jnp.bfloat16).dtype == jnp.bfloat16
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("probs", [[1, -1.0], [1, np.nan], [1, np.inf], [0, 0.0]])
+def test_bad_probabilities_raise_or_show(scheme, probs):
+    probs = jnp.array(probs)
+    with pytest.raises(ValueError, match="probs"):
+        sample_mask(KEY, probs, 1, scheme=scheme)
+    assert np.isnan(jax.jit(lambda p: sample_mask(KEY, p, 1, scheme=scheme))(probs)).all()
+    assert (jax.jit(lambda p: sample_counts(KEY, p, 1, scheme=scheme))(probs) == -1).all()
+
+
+def test_concrete_probabilities_work_inside_jit():
+    probs = jnp.array([1.0, 0.0])
+    for given in (probs, np.asarray(probs), [1, 0]):
+        assert jax.jit(lambda key, p=given: sample_mask(key, p, 2))(KEY).tolist() == [1, 0]
