@@ -1,0 +1,46 @@
+"""Checks and conversions that the formulas share."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+
+def as_vector(values: ArrayLike, name: str, size: int | None = None) -> jax.Array:
+    """Return one float for each feature."""
+    vector = _as_floats(values)
+    if vector.ndim != 1 or vector.size == 0 or size not in (None, vector.size):
+        features = "each feature" if size is None else f"each of the {size} features"
+        raise ValueError(f"{name} needs one entry for {features}, but has shape {vector.shape}.")
+    return vector
+
+
+def as_examples(x: ArrayLike) -> jax.Array:
+    """Return a matrix with a row for each example; a vector is one example."""
+    examples = _as_floats(x)
+    if examples.ndim not in (1, 2) or examples.size == 0:
+        raise ValueError(f"x must have shape (d,) or (n, d), not {examples.shape}.")
+    return jnp.atleast_2d(examples)
+
+
+def positive(value: ArrayLike, name: str) -> jax.Array:
+    """Return `value` as floats, refusing it if it is known not to be positive."""
+    if not isinstance(value, jax.core.Tracer) and not np.all(np.asarray(value) > 0):
+        raise ValueError(f"{name} must be positive, not {value}.")
+    # A Python count may be too large for the int32 that JAX would make of it.
+    return _as_floats(float(value) if isinstance(value, int) else value)
+
+
+def over_probabilities(squares: jax.Array, probs: ArrayLike) -> jax.Array:
+    """Divide the last axis by the normalised `probs`; a silent feature never drawn gives 0."""
+    probs = as_vector(probs, "probs", squares.shape[-1])
+    valid = jnp.all(jnp.isfinite(probs) & (probs >= 0)) & jnp.any(probs > 0)
+    if not isinstance(valid, jax.core.Tracer) and not valid:
+        raise ValueError("probs must be finite and non-negative, and not all zero.")
+    probs = jnp.broadcast_to(probs / probs.sum(), squares.shape)
+    return jnp.where(valid, squares / jnp.where((probs == 0) & (squares == 0), 1, probs), jnp.nan)
+
+
+def _as_floats(values: ArrayLike) -> jax.Array:
+    array = jnp.asarray(values)
+    return array.astype(jnp.promote_types(jnp.result_type(array, float), jnp.float32))
