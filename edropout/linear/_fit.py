@@ -1,0 +1,213 @@
+"""`fit`: checks the settings, settles the step size and trains."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any
+
+import jax
+import numpy as np
+
+from edropout import theory
+from edropout._arms import LINEAR_ARMS, find_arm
+from edropout._checks import check_key
+from edropout._errors import InputError
+from edropout.linear._examples import Examples, TrainingSet, prepare
+from edropout.linear._inputs import MAX_COLUMNS, as_labels, as_rows, as_signs, find_classes
+from edropout.linear._masks import Masks, plan_masks
+from edropout.linear._model import LinearModel
+from edropout.linear._train import Schedule, train
+
+LEARNING_RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
+"""The step sizes that `learning_rate="auto"` tries."""
+
+_VALIDATION_SHARE = 0.2
+_EVALUATIONS_PER_EPOCH = 4
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fit:
+    """What `fit` returns.
+
+    Attributes:
+        last: the model after the last step.
+        average: the mean of the iterates `w_1 ... w_n`, which Theorem 1 is about.
+        learning_rate: the step size used.
+        learning_rate_at_edge: whether `"auto"` picked an end of its grid, so that a better step
+            size may lie beyond.
+        diverged: whether training stopped at a non-finite loss. The models are then of no use, and
+            the curve ends at the last finite point, if there was one.
+        features: the `d` used.
+        draws: the `k` used; `d` without dropout.
+        noise: `E|x * eps|^2 / E|x|^2` over the training set.
+        curve: for each evaluation, `step`, `seconds` spent on steps so far, and the averaged
+            iterate's `train_loss` (without dropout) and `train_error`. With a test set, also its
+            `test_error` and the last iterate's `test_error_last`.
+    """
+
+    last: LinearModel
+    average: LinearModel
+    learning_rate: float
+    learning_rate_at_edge: bool
+    diverged: bool
+    features: int
+    draws: float
+    noise: float
+    curve: list[dict[str, float]] = dataclasses.field(repr=False)
+
+
+def fit(
+    key: jax.Array,
+    X: Any,
+    y: Any,
+    *,
+    dropout: str = "data-dependent",
+    rate: float = 0.5,
+    epochs: int = 5,
+    learning_rate: float | str = "auto",
+    radius: float = 10.0,
+    smoothing: float = 0.0,
+    features: int | None = None,
+    test: tuple[Any, Any] | None = None,
+    shuffle: bool = True,
+    evaluations: int | None = None,
+) -> Fit:
+    """Train logistic regression by SGD with dropout, as in Li, Gong and Yang (2016).
+
+    From `w_1 = 0`, each step takes one example and a fresh mask `eps`, with no intercept:
+
+        w_{t+1} = w_t + eta * y * (x * eps) * sigmoid(-y * w_t . (x * eps))
+
+    Args:
+        key: a JAX random key. It gives every arm the same order and validation split.
+        X: a dense array or SciPy sparse matrix, with a row for each example.
+        y: a label for each row, of any two values.
+        dropout: `"none"`, `"standard"`, `"uniform"`, `"data-dependent"` or
+            `"data-dependent-bernoulli"`.
+        rate: in [0, 1). It sets `k = (1 - rate) d`, and 0 turns dropout off.
+        epochs: the number of passes over the rows.
+        learning_rate: `eta`; or `"theorem"` for `radius / (B sqrt(n))` over all `n` steps; or
+            `"auto"` for the one of `LEARNING_RATES` that errs least on a held-out fifth of `X`.
+        radius: for `"theorem"`, the norm of the weights that the bound competes with.
+        smoothing: the share of a data-dependent arm's probability that is spread evenly.
+        features: `d`. By default the columns that are all zero in `X` do not count.
+        test: `(X, y)` to score for the curve. It has no effect on training.
+        shuffle: whether each epoch has a new random order, or that of `X`.
+        evaluations: the number of points on the curve; by default four for each epoch.
+
+    Raises:
+        ValueError: if the data or a setting is unusable.
+
+    Example:
+        >>> import jax, numpy as np
+        >>> from edropout import linear
+        >>> X = np.random.default_rng(0).normal(size=(500, 20)) * np.geomspace(3, 0.1, 20)
+        >>> y = X[:, 0] > X[:, 1]
+        >>> fitted = linear.fit(jax.random.key(0), X[:400], y[:400], test=(X[400:], y[400:]))
+        >>> fitted.features, fitted.draws, fitted.curve[-1]["test_error"] < 0.1
+        (20, 10, True)
+    """
+    arm = find_arm(dropout, LINEAR_ARMS)
+    _require("rate", rate, "at least 0 and below 1", lambda value: 0 <= value < 1)
+    _require("smoothing", smoothing, "between 0 and 1", lambda value: 0 <= value <= 1)
+    _require("radius", radius, "a positive number", _is_positive)
+    if learning_rate not in ("auto", "theorem"):
+        _require("learning_rate", learning_rate, 'positive, "auto" or "theorem"', _is_positive)
+    _require("epochs", epochs, "a whole number from 1", _is_count)
+    evaluations = _EVALUATIONS_PER_EPOCH * epochs if evaluations is None else evaluations
+    _require("evaluations", evaluations, "a whole number from 1", _is_count)
+    seed = tuple(jax.random.key_data(check_key(key)).tolist())
+    schedule = Schedule(int(epochs), int(evaluations), shuffle, seed)
+
+    examples, held_out, classes = _read_examples(X, y, test)
+    data = prepare(examples)
+    used = data.columns.size
+    if not used:
+        raise InputError("X is all zeros, so there is nothing to learn from.")
+    if features is not None:
+        allowed = f"a whole number from {used:,} (the non-empty columns) to {MAX_COLUMNS:,}"
+        _require("features", features, allowed, lambda d: _is_count(d) and used <= d <= MAX_COLUMNS)
+
+    def masks_for(data: TrainingSet) -> Masks:
+        d = int(features or data.columns.size)
+        return plan_masks(arm, data.moments, d, float(rate), float(smoothing or arm.smoothing))
+
+    masks = masks_for(data)
+    if learning_rate == "auto":
+        step_size = _validate_step_sizes(data.examples, masks_for, schedule)
+    elif learning_rate == "theorem":
+        step_size = _theorem_step_size(data, masks, radius, schedule.epochs)
+    else:
+        step_size = float(learning_rate)
+
+    held_out = held_out and held_out.on_columns(data.columns)
+    run = train(data.examples, held_out, masks, schedule, step_size)
+    width = examples.rows.shape[1]
+    edges = (LEARNING_RATES[0], LEARNING_RATES[-1])
+    return Fit(
+        last=LinearModel(classes, width, data.columns, run.last),
+        average=LinearModel(classes, width, data.columns, run.average),
+        learning_rate=step_size,
+        learning_rate_at_edge=learning_rate == "auto" and step_size in edges,
+        diverged=run.diverged,
+        features=int(features or used),
+        draws=masks.draws,
+        noise=masks.noise,
+        curve=run.curve,
+    )
+
+
+def _read_examples(
+    X: Any, y: Any, test: tuple[Any, Any] | None
+) -> tuple[Examples, Examples | None, np.ndarray]:
+    rows = as_rows(X, "X")
+    labels = as_labels(y, "y", rows.shape[0])
+    classes = find_classes(labels)
+    examples = Examples(rows, as_signs(labels, "y", classes))
+    if test is None:
+        return examples, None, classes
+    if not isinstance(test, tuple | list) or len(test) != 2:
+        raise InputError("test must be a pair (X, y).")
+    rows = as_rows(test[0], "test X", rows.shape[1])
+    labels = as_labels(test[1], "test y", rows.shape[0])
+    return examples, Examples(rows, as_signs(labels, "test y", classes)), classes
+
+
+def _validate_step_sizes(
+    examples: Examples, masks_for: Callable[[TrainingSet], Masks], schedule: Schedule
+) -> float:
+    """Return the step size whose averaged iterate errs least on held-out rows; loss breaks ties."""
+    order = np.random.default_rng(schedule.seed).permutation(examples.signs.size)
+    held_out, kept = np.split(order, [max(1, round(_VALIDATION_SHARE * order.size))])
+    data = prepare(examples.take(np.sort(kept)))
+    validation = examples.take(held_out).on_columns(data.columns)
+    masks, schedule = masks_for(data), dataclasses.replace(schedule, evaluations=1)
+
+    def error_and_loss(step_size: float) -> tuple[float, float]:
+        run = train(data.examples, None, masks, schedule, step_size)
+        return (
+            (math.inf, math.inf) if run.diverged else validation.loss_and_error(run.average)[::-1]
+        )
+
+    return min(LEARNING_RATES, key=error_and_loss)
+
+
+def _theorem_step_size(data: TrainingSet, masks: Masks, radius: float, epochs: int) -> float:
+    # In units of B, whose square may be out of float32's range.
+    step_size = theory.step_size(radius, 1.0, epochs * data.examples.signs.size)
+    return float(step_size) / math.sqrt(masks.noise * data.moments.sum())
+
+
+def _require(name: str, value: Any, allowed: str, holds: Callable[[Any], bool]) -> None:
+    number = value.item() if getattr(value, "shape", None) == () else value
+    if not isinstance(number, Real) or not holds(number):
+        raise InputError(f"{name} must be {allowed}, not {value!r}.")
+
+
+def _is_positive(value: float) -> bool:
+    return 0 < value < math.inf
+
+
+def _is_count(value: float) -> bool:
+    return isinstance(value, Integral) and value >= 1

@@ -1,0 +1,86 @@
+"""One run of SGD with dropout at one step size, and its learning curve."""
+
+import itertools
+import math
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from edropout.linear._examples import Examples
+from edropout.linear._masks import Masks
+from edropout.linear._sgd import Descent
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Which examples are visited, and how often the run is scored."""
+
+    epochs: int
+    evaluations: int
+    shuffle: bool
+    seed: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Run:
+    """The weights at the end of a run, and the curve up to its last finite point."""
+
+    last: np.ndarray
+    average: np.ndarray
+    curve: list[dict[str, float]]
+    diverged: bool
+
+
+# Overflow is reported as divergence.
+@np.errstate(over="ignore", invalid="ignore")
+def train(
+    examples: Examples,
+    test: Examples | None,
+    masks: Masks,
+    schedule: Schedule,
+    learning_rate: float,
+) -> Run:
+    """Run the schedule, stopping early if the weights or the loss stop being finite."""
+    # Order and masks have a stream each, so that every arm sees the same order.
+    order_rng, mask_rng = np.random.default_rng(schedule.seed).spawn(2)
+    descent = Descent(examples.rows, learning_rate)
+    count = examples.signs.size
+    curve: list[dict[str, float]] = []
+    seconds = 0.0
+    queue = np.empty(0, int)
+    for stretch in _stretches(schedule.epochs * count, schedule.evaluations):
+        started = time.perf_counter()
+        while stretch:
+            if not queue.size:
+                queue = order_rng.permutation(count) if schedule.shuffle else np.arange(count)
+            order, queue = queue[:stretch], queue[stretch:]
+            for block in map(examples.take, descent.blocks(order)):
+                descent.advance(block.rows, masks.apply(mask_rng, block.rows), block.signs)
+            stretch -= order.size
+        descent.wait()
+        seconds += time.perf_counter() - started
+
+        last, average = descent.iterates()
+        loss, error = examples.loss_and_error(average)
+        # Every column occurs in some row, so a non-finite weight shows in the loss.
+        if not math.isfinite(loss):
+            return Run(last, average, curve, diverged=True)
+        point = {
+            "step": descent.steps,
+            "seconds": seconds,
+            "train_loss": loss,
+            "train_error": error,
+        }
+        if test is not None:
+            point["test_error"] = test.loss_and_error(average)[1]
+            point["test_error_last"] = test.loss_and_error(last)[1]
+        curve.append(point)
+    return Run(last, average, curve, diverged=False)
+
+
+def _stretches(steps: int, evaluations: int) -> list[int]:
+    """Return the number of steps before each evaluation, as even as they can be."""
+    parts = min(steps, evaluations)
+    stops = [steps * part // parts for part in range(parts + 1)]
+    return [stop - start for start, stop in itertools.pairwise(stops)]

@@ -1,0 +1,68 @@
+"""Prediction, saving and loading."""
+
+import jax
+import numpy as np
+import pytest
+from scipy import sparse
+
+from edropout import linear
+from edropout._errors import InputError
+
+X = np.array([[2.0, 0, 0], [0, 0, 1], [1, 0, 0], [0, 0, 3]])
+
+
+def model_for(labels):
+    return linear.fit(jax.random.key(0), X, labels, dropout="none", learning_rate=1.0).average
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [[-1, 1] * 2, [2, 1] * 2, [0.5, 7.0] * 2, [True, False] * 2, np.array(["b", "a"] * 2, object)],
+)
+def test_a_saved_model_predicts_the_users_labels(labels, tmp_path):
+    model = model_for(labels)
+    model.save(tmp_path / "model")
+    loaded = linear.load_model(str(tmp_path / "model"))
+    np.testing.assert_array_equal(loaded.weights, model.weights)
+    assert (
+        loaded.predict(X).tolist() == loaded.predict(sparse.coo_array(X)).tolist() == list(labels)
+    )
+
+
+def test_scores_and_probabilities():
+    model = model_for([0, 1, 0, 1])
+    scores = X @ model.weights
+    np.testing.assert_allclose(model.decision_function(X), scores)
+    np.testing.assert_allclose(model.predict_proba(X), 1 / (1 + np.exp(np.c_[scores, -scores])))
+    with pytest.raises(InputError, match="2 columns, but the training set has 3"):
+        model.predict(X[:, :2])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"format": 2}, "has format 2"),
+        ({"classes": np.array([{}, {}])}, "damaged"),
+        ({"columns": np.array([0, 3])}, "damaged"),
+        ({"values": np.ones(5)}, "damaged"),
+        ({"width": 2**60}, "damaged"),
+    ],
+)
+def test_foreign_archives_are_refused(changes, message, tmp_path):
+    path = tmp_path / "model.npz"
+    model_for([0, 1, 0, 1]).save(path)
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    np.savez(path, **{**arrays, **changes})
+    with pytest.raises(InputError, match=message):
+        linear.load_model(path)
+
+
+def test_missing_and_truncated_files_are_named(tmp_path):
+    path = tmp_path / "model.npz"
+    with pytest.raises(InputError, match=r"model\.npz: No such file"):
+        linear.load_model(path)
+    model_for([0, 1, 0, 1]).save(path)
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(InputError, match=r"model\.npz is damaged"):
+        linear.load_model(path)
