@@ -91,7 +91,8 @@ def _zip_members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
 
 
 def _read_blob(where: str, file: IO[bytes]) -> Blob:
-    content = _decompressed(file).read(MAX_FILE_BYTES + 1)
+    # Twice, because some servers compress a `.gz` again and some browsers save that.
+    content = _decompressed(_decompressed(file)).read(MAX_FILE_BYTES + 1)
     if len(content) > MAX_FILE_BYTES:
         raise _too_large(where)
     if not content:

@@ -83,11 +83,8 @@ def _download(remote: RemoteFile, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned_downloads(target)
     with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, f".{target.name}.", target.parent) as staging:
-        from tensorflow_datasets.core.download.downloader import get_downloader
-
-        downloader = get_downloader()
-        with guarded_tfds() as transport, downloader.tqdm():
-            received = Path(downloader.download(remote.url, Path(staging)).get().path)
+        with guarded_tfds() as transport:
+            received = transport.download(remote.url, Path(staging))
         fault = remote.mismatch(received)
         if remote.sha256 is None and not fault:
             fault = _compression_fault(received, target.suffix, remote.url in transport.unmeasured)

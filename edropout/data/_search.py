@@ -64,12 +64,19 @@ def _files_by_depth(folder: Path) -> Iterator[list[os.DirEntry[str]]]:
             visited.add(real)
             with suppress(OSError), os.scandir(current) as entries:
                 for entry in entries:
-                    if entry.is_file():
+                    if _is_file(entry):
                         files.append(entry)
                     elif not _LOOKALIKE.search(entry.name):
                         below.append(entry.path)
         yield files
         folders = sorted(path for path in below if not path.endswith(PARTIAL_SUFFIX))
+
+
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_file()
+    except OSError:  # a link that loops, or leads where the user may not go
+        return False
 
 
 def _is_plausible(path: Path) -> bool:

@@ -1,8 +1,11 @@
 """TensorFlow Datasets (TFDS) as a source: finding a prepared copy, or having one prepared."""
 
 import difflib
+import importlib
+import inspect
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +82,7 @@ def _prepare(tfds_name: str, data_dir: Path | None) -> Path:
     try:
         with guarded_tfds():
             builder = tfds.builder(tfds_name, data_dir=str(root.absolute()), try_gcs=False)
-            _refuse_before_downloading(tfds_name, builder.info)
+            _refuse_before_downloading(tfds_name, builder)
             tell(f"Found no prepared {tfds_name} in {root}; TensorFlow Datasets prepares it there")
             builder.download_and_prepare(
                 file_format="array_record",
@@ -106,14 +109,18 @@ def _prepare(tfds_name: str, data_dir: Path | None) -> Path:
     return Path(builder.data_dir)
 
 
-def _refuse_before_downloading(tfds_name: str, info: Any) -> None:
-    image_key, _ = image_and_label_keys(tfds_name, info)
-    shape = info.features[image_key].shape
+def _refuse_before_downloading(tfds_name: str, builder: Any) -> None:
+    image_key, _ = image_and_label_keys(tfds_name, builder.info)
+    shape = builder.info.features[image_key].shape
     if None in shape:
         raise InputError(
             f"The images of {tfds_name} have no fixed size (their shape is {shape}). Choose a set "
             "or a config whose images have one."
         )
+    # TFDS itself would notice that TensorFlow is missing only after the download.
+    module = sys.modules[type(builder).__module__]
+    if module.__name__.startswith("tensorflow_datasets.") and "tf.io." in inspect.getsource(module):
+        importlib.import_module("tensorflow")
 
 
 def _failure(action: str, error: Exception) -> InputError:

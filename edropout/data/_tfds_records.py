@@ -121,11 +121,11 @@ def _examples(
 ) -> Iterator[tuple[np.ndarray, int]]:
     """Decode the two features that are needed; TFDS's own decoder would do them all."""
     from PIL import Image
-    from tensorflow_datasets.proto.tf_example_pb2 import Example
+    from tensorflow_datasets.proto import tf_example_pb2
 
     mode = _PILLOW_MODES.get(builder.info.features[image_key].shape[-1], "RGB")
     for record in _records(builder, split):
-        features = Example.FromString(record).features.feature
+        features = tf_example_pb2.Example.FromString(record).features.feature
         with Image.open(io.BytesIO(features[image_key].bytes_list.value[0])) as image:
             pixels = np.asarray(image if image.mode == mode else image.convert(mode))
         yield np.atleast_3d(pixels), features[label_key].int64_list.value[0]
@@ -140,7 +140,10 @@ def _records(builder: Any, split: str) -> Iterator[bytes]:
             "it again with file_format='array_record'."
         )
     for shard in _shards(builder, split):
-        yield from readers[file_format](shard)
+        try:
+            yield from readers[file_format](shard)
+        except (RuntimeError, OSError, EOFError) as error:
+            raise ValueError(f"{shard.name}: {error}") from error
 
 
 def _shards(builder: Any, split: str) -> list[Path]:
@@ -165,7 +168,7 @@ def _tfrecords(path: Path) -> Iterator[bytes]:
         while header := file.read(12):
             length = int.from_bytes(header[:8], "little")
             if file.tell() + length + 4 > size:
-                raise ValueError(f"{path.name} ends within a record")
+                raise EOFError("it ends within a record")
             yield file.read(length + 4)[:length]
 
 

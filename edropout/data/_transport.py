@@ -8,9 +8,9 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -20,6 +20,8 @@ MIRROR_VARIABLE = "EDROPOUT_MIRROR"
 CONNECT_SECONDS = 3.0  # for each address of a host
 ANSWER_SECONDS = 10.0  # for the name lookup, all the addresses and the reply's headers
 STALL_SECONDS = 30.0
+
+_ONE_GUARD_AT_A_TIME = threading.Lock()  # a guard changes TFDS's module globals
 
 
 class TransferError(Exception):
@@ -52,18 +54,36 @@ def addresses(url: str) -> list[str]:
 
 @dataclass
 class Transport:
-    """Stands in for the TFDS function that opens a URL."""
+    """A TFDS downloader, and the stand-in for the function with which it opens a URL."""
 
+    downloader: Any
     open_url: Callable[..., Any]
     progress: Any
-    abandoned: threading.Event = field(default_factory=threading.Event)
+    abandoned: bool = False
+    responses: list[Any] = field(default_factory=list)
     # URLs whose server announced no length, so that a cut looks like the end of the file.
     unmeasured: set[str] = field(default_factory=set)
+
+    def download(self, url: str, folder: Path) -> Path:
+        with self.downloader.tqdm():
+            return Path(self.downloader.download(url, folder).get().path)
+
+    def abandon(self) -> None:
+        """End what is still running or queued; Python would wait for it before it exits."""
+        self.abandoned = True
+        self.downloader._executor.shutdown(wait=False, cancel_futures=True)
+        for response in self.responses:
+            # Wakes a stalled read. It raises on a finished one, and before urllib3 2.3.
+            with suppress(AttributeError, OSError, RuntimeError, ValueError):
+                response.raw.shutdown()
+        if self.progress.tasks:
+            self.progress.stop()
 
     @contextmanager
     def open(self, url: str, **options: Any) -> Iterator[tuple[Any, Iterable[bytes]]]:
         with ExitStack() as stack:
             response, blocks = self._connect(url, stack, options)
+            self.responses.append(response)
             length = response.headers.get("Content-Length")
             if length is None:
                 self.unmeasured.add(url)
@@ -89,18 +109,19 @@ class Transport:
         raise TransferError(url, "; ".join(refusals))
 
     def _receive(self, url: str, blocks: Iterable[bytes], length: int | None) -> Iterator[bytes]:
-        self.progress.start()
+        if not self.abandoned:
+            self.progress.start()
         bar = self.progress.add_task(file_name(url), total=length)
         received = 0
         try:
             for block in blocks:
-                if self.abandoned.is_set():
-                    raise ConnectionAbortedError
+                if self.abandoned:
+                    break
                 received += len(block)
                 self.progress.update(bar, completed=received)
                 yield block
-            if length is not None and received < length:
-                raise ConnectionResetError
+            if self.abandoned or (length is not None and received < length):
+                raise ConnectionAbortedError
         except OSError as error:
             total = "" if length is None else f" of {length:,}"
             reason = f"the connection was cut or stalled after {received:,}{total} bytes"
@@ -124,8 +145,10 @@ def guarded_tfds() -> Iterator[Transport]:
         console=Console(stderr=True),
         redirect_stdout=False,
     )
-    transport = Transport(downloader._open_url, bars)
+    transport = Transport(downloader._Downloader(), downloader._open_with_requests, bars)
     with (
+        _ONE_GUARD_AT_A_TIME,
+        temporary_assignment(downloader, "get_downloader", lambda **_: transport.downloader),
         temporary_assignment(downloader, "_open_url", transport.open),
         temporary_assignment(downloader, "MAX_RETRIES", 1),
         temporary_assignment(gcs_utils, "_is_gcs_disabled", True),
@@ -134,9 +157,7 @@ def guarded_tfds() -> Iterator[Transport]:
         try:
             yield transport
         finally:
-            transport.abandoned.set()
-            if bars.tasks:
-                bars.stop()
+            transport.abandon()
 
 
 def _within(seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
