@@ -1,6 +1,5 @@
 """Reading a data set that TensorFlow Datasets (TFDS) has prepared, without TensorFlow."""
 
-import io
 import math
 import os
 from collections.abc import Iterator
@@ -19,10 +18,10 @@ from edropout.data._images import (
     hold_out_quarter,
     with_provenance,
 )
+from edropout.data._pixels import decode_image
 from edropout.data._transport import guarded_tfds
 
 _TEST_SPLITS = ("test", "validation", "valid", "val")
-_PILLOW_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _UNLABELLED = -1
 
 
@@ -120,15 +119,13 @@ def _examples(
     builder: Any, split: str, image_key: str, label_key: str
 ) -> Iterator[tuple[np.ndarray, int]]:
     """Decode the two features that are needed; TFDS's own decoder would do them all."""
-    from PIL import Image
     from tensorflow_datasets.proto import tf_example_pb2
 
-    mode = _PILLOW_MODES.get(builder.info.features[image_key].shape[-1], "RGB")
+    channels = builder.info.features[image_key].shape[-1] or 3
     for record in _records(builder, split):
         features = tf_example_pb2.Example.FromString(record).features.feature
-        with Image.open(io.BytesIO(features[image_key].bytes_list.value[0])) as image:
-            pixels = np.asarray(image if image.mode == mode else image.convert(mode))
-        yield np.atleast_3d(pixels), features[label_key].int64_list.value[0]
+        image = decode_image(features[image_key].bytes_list.value[0], channels)
+        yield image, features[label_key].int64_list.value[0]
 
 
 def _records(builder: Any, split: str) -> Iterator[bytes]:
