@@ -29,16 +29,16 @@ class Network(nn.Module):
     >>> from edropout.networks import TABLES
     >>> network = Network(TABLES["mnist"], classes=10)
     >>> images = jnp.zeros((2, 24, 24, 1))
-    >>> variables = network.init(jax.random.key(0), images)
-    >>> network.apply(variables, images, train=False).shape
+    >>> variables = jax.jit(network.init)(jax.random.key(0), images)
+    >>> jax.jit(network.apply)(variables, images).shape
     (2, 10)
 
     Attributes:
         table: the layers, such as `TABLES["cifar100"]`.
         classes: the number of logits.
         dropout: None, or a factory such as `functools.partial(flax.linen.Dropout, 0.5)`.
-        initializer: `"gaussian"` for the table's deviations, or `"he"` for `sqrt(2 / fan_in)`, divided
-            by 64 in the first layer for the pixels' range. Biases start at zero.
+        initializer: `"gaussian"` for the table's deviations, or `"he"` for `sqrt(2 / fan_in)`,
+            divided by 64 in the first layer for the pixels' range. Biases start at zero.
         activation: `"relu"` or `"sigmoid"`.
         batch_norm: switches on the table's batch-norm rows, and drops the convolutions' biases.
         dtype: what the layers compute in. The weights are always float32.

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from edropout._primitives import computed_once
 from edropout.networks._separable import Separable
 
 
@@ -41,38 +42,47 @@ def _find_winners(x: jax.Array, side: int, size: int, stride: int) -> tuple[jax.
     span = (_windows(side, size, stride) - 1) * stride + 1
     overhang = (0, span + size - 1 - side)
     x = jnp.pad(x, [overhang, overhang, (0, 0), (0, 0)], constant_values=-np.inf)
-    first, *others = (
-        lax.slice(x, (i, j, 0, 0), (i + span, j + span, *x.shape[2:]), (stride, stride, 1, 1))
-        for i, j in itertools.product(range(size), repeat=2)
-    )
-    best, winner = first, jnp.zeros_like(first, np.min_scalar_type(size * size))
-    for place, candidate in enumerate(others, start=1):
-        winner = jnp.where(candidate > best, place, winner)
-        best = jnp.maximum(best, candidate)
-    return best, winner
+
+    def compare(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        best, *others = (
+            lax.slice(x, (i, j, 0, 0), (i + span, j + span, *x.shape[2:]), (stride, stride, 1, 1))
+            for i, j in itertools.product(range(size), repeat=2)
+        )
+        # Places are floats because XLA:CPU vectorises a loop badly when its types differ in width.
+        winner = jnp.zeros_like(best, _exact_float(x.dtype, size * size))
+        for place, candidate in enumerate(others, start=1):
+            winner = jnp.where(candidate > best, place, winner)
+            best = jnp.maximum(best, candidate)
+        return best, winner
+
+    return computed_once(lambda x: compare(x)[0], x), computed_once(lambda x: compare(x)[1], x)
+
+
+def _exact_float(dtype: np.dtype, count: int) -> np.dtype:
+    """`dtype` if it holds every integer up to `count`, or else float32."""
+    return dtype if count <= 2 ** (jnp.finfo(dtype).nmant + 1) else np.dtype(np.float32)
 
 
 def _route_to_winners(
     side: int, size: int, stride: int, winner: jax.Array, grad: jax.Array
 ) -> tuple[jax.Array]:
-    """Each stride x stride block of the input collects from the few windows that reach it."""
-    reach = math.ceil(size / stride)
-    blocks = math.ceil(side / stride)
-    widths = [(reach - 1, blocks - len(grad))] * 2 + [(0, 0)] * 2
-    winner, grad = jnp.pad(winner, widths), jnp.pad(grad, widths)
+    """Each input collects from the few windows that cover it, so that nothing is scattered."""
+    inputs = np.arange(side)
+    windows = inputs // stride - np.arange(math.ceil(size / stride))[:, None]
+    offsets = inputs - windows * stride
+    exists = (windows >= 0) & (windows < len(grad)) & (offsets < size)
+    offsets = np.where(exists, offsets, -size * size)  # a negative place never wins
+    windows = np.where(exists, windows, 0)
 
-    # The places of a window, block by block; those past its end get one that never wins.
-    places = np.full((reach * stride, reach * stride), size * size, winner.dtype)
-    places[:size, :size] = np.arange(size * size).reshape(size, size)
-    places = places.reshape(reach, stride, reach, stride)[::-1, :, ::-1]
+    def collect(winner: jax.Array, grad: jax.Array) -> jax.Array:
+        shares = []
+        for i, j in itertools.product(range(len(windows)), repeat=2):
+            window = np.ix_(windows[i], windows[j])
+            place = jnp.asarray(offsets[i][:, None] * size + offsets[j], winner.dtype)
+            shares.append(jnp.where(winner[window] == place[:, :, None, None], grad[window], 0))
+        return sum(shares[1:], shares[0])
 
-    shares = []
-    for i, j in itertools.product(range(reach), repeat=2):
-        windows = np.s_[i : i + blocks, None, j : j + blocks, None]
-        won = winner[windows] == places[i, :, j].reshape(1, stride, 1, stride, 1, 1)
-        shares.append(jnp.where(won, grad[windows], 0))
-    total = sum(shares[1:], shares[0])
-    return (total.reshape(blocks * stride, blocks * stride, *grad.shape[2:])[:side, :side],)
+    return (computed_once(collect, winner, grad),)
 
 
 _max_pool.defvjp(_find_winners, _route_to_winners)

@@ -1,0 +1,29 @@
+import platform
+import subprocess
+import sys
+
+import pytest
+
+# Counts the page faults of calls that each need 128 MB of working memory.
+PROGRAM = """
+import resource
+from edropout.networks._allocator import keep_freed_memory
+keep_freed_memory()
+
+import jax, numpy as np
+x, w = jax.device_put((np.ones((2**15, 8), "f4"), np.ones((8, 2**10), "f4")))
+step = jax.jit(lambda x, w: (x @ w).T @ x)
+faults = []
+for _ in range(8):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    step(x, w).block_until_ready()
+    faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+print(faults[0], min(faults))
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the setting is glibc's")
+def test_later_steps_reuse_the_first_steps_pages():
+    output = subprocess.check_output([sys.executable, "-c", PROGRAM], text=True)
+    first, fewest = map(int, output.split())
+    assert fewest < first / 10

@@ -1,0 +1,120 @@
+"""Each layer's values and gradients against plain loops."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from edropout.networks._convolution import native_convolve
+from edropout.networks._fourier import fourier_convolve
+from edropout.networks._patches import connect_locally, patch_convolve
+from edropout.networks._pooling import average_pool, max_pool
+from edropout.networks._rnorm import rnorm
+from tests.networks import loops
+
+# (side, size, stride): those of the tables, then exact fits, a long overlap and gaps.
+POOLS = [(21, 2, 2), (7, 3, 3), (12, 3, 2), (7, 3, 2), (3, 3, 2), (6, 4, 1), (7, 2, 3)]
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+def run(layer, grad, x, *weights, dtype=jnp.float32):
+    """The layer's output and its inputs' gradients, all NHWC and float64."""
+
+    def on_images(x, *weights):
+        return layer(x.transpose(1, 2, 0, 3), *weights).transpose(2, 0, 1, 3)
+
+    @jax.jit
+    def both(grad, *inputs):
+        y, pull_back = jax.vjp(on_images, *inputs)
+        return y, *pull_back(grad)
+
+    results = both(*(array.astype(dtype) for array in (grad, x, *weights)))
+    assert all(result.dtype == dtype for result in results)
+    return [np.asarray(result, np.float64) for result in results]
+
+
+def assert_matches(layer, reference, *inputs, dtype=jnp.float32, tolerance=1e-5):
+    expected = reference(*inputs)
+    grad = normal(*expected.shape, seed=1)
+    y, *grads = run(layer, grad, *inputs, dtype=dtype)
+    np.testing.assert_allclose(y, expected, rtol=0, atol=tolerance * abs(expected).max())
+
+    for which, actual in enumerate(grads):
+
+        def loss(value, which=which):
+            return (grad * reference(*inputs[:which], value, *inputs[which + 1 :])).sum()
+
+        for seed in (2, 3, 4):
+            direction = normal(*actual.shape, seed=seed)
+            assert (actual * direction).sum() == pytest.approx(
+                loops.slope(loss, inputs[which], direction),
+                abs=3 * tolerance * np.linalg.norm(actual),
+            )
+
+
+@pytest.mark.parametrize("method", [fourier_convolve, patch_convolve, native_convolve])
+@pytest.mark.parametrize(
+    ("side", "size", "padding"), [(11, 5, 0), (8, 5, 2), (6, 4, 0), (4, 3, 1), (3, 5, 2), (2, 1, 1)]
+)
+def test_convolution(method, side, size, padding):
+    layer, reference = partial(method, padding=padding), partial(loops.conv, padding=padding)
+    assert_matches(layer, reference, normal(2, side, side, 3), normal(size, size, 3, 4, seed=5))
+
+
+@pytest.mark.parametrize("method", [fourier_convolve, patch_convolve])
+def test_convolution_in_bfloat16_loses_no_more_than_its_rounding(method):
+    layer, reference = partial(method, padding=2), partial(loops.conv, padding=2)
+    inputs = normal(2, 8, 8, 8), normal(5, 5, 8, 4, seed=5)
+    assert_matches(layer, reference, *inputs, dtype=jnp.bfloat16, tolerance=2**-7)
+
+
+@pytest.mark.parametrize(("side", "size", "padding"), [(6, 3, 1), (5, 2, 0)])
+def test_local(side, size, padding):
+    out = side + 2 * padding - size + 1
+    assert_matches(
+        partial(connect_locally, padding=padding),
+        partial(loops.local, padding=padding),
+        normal(2, side, side, 3),
+        normal(out, out, size, size, 3, 4, seed=5),
+    )
+
+
+@pytest.mark.parametrize("channels", [1, 7, 64])
+def test_rnorm(channels):
+    # As large as real activations; near 1 the layer is almost the identity.
+    assert_matches(rnorm, loops.rnorm, 100 * normal(2, 3, 3, channels))
+
+
+@pytest.mark.parametrize(("side", "size", "stride"), POOLS)
+def test_average_pool(side, size, stride):
+    assert_matches(
+        partial(average_pool, size=size, stride=stride),
+        partial(loops.pool, size=size, stride=stride, reduce=np.mean),
+        normal(2, side, side, 3),
+    )
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+@pytest.mark.parametrize(("side", "size", "stride"), POOLS)
+def test_max_pool_with_ties(side, size, stride, dtype):
+    rng = np.random.default_rng(0)
+    # Few values make ties common, and negative ones expose padding with zeros.
+    x = rng.integers(-6, 0, (3, side, side, 8)).astype(float)
+    x[0] = -1
+    expected = loops.pool(x, size, stride, np.max)
+    grad = rng.integers(1, 9, expected.shape).astype(float)
+
+    y, x_grad = run(partial(max_pool, size=size, stride=stride), grad, x, dtype=dtype)
+
+    np.testing.assert_array_equal(y, expected)
+    np.testing.assert_array_equal(x_grad, loops.max_pool_gradient(x, grad, size, stride))
+
+
+def test_max_pool_keeps_a_nan_visible():
+    x = jnp.zeros((4, 4, 1, 1)).at[3, 3].set(jnp.nan)
+    np.testing.assert_array_equal(max_pool(x, 2, 2)[..., 0, 0], [[0, 0], [0, np.nan]])
