@@ -23,6 +23,10 @@ class Arm:
     smoothing: float = 0.0
     batch_norm: bool = False
 
+    def smoothing_for(self, requested: float) -> float:
+        """The smoothing in force. Equal probabilities are the same as full smoothing."""
+        return (requested or self.smoothing) if self.weighted else 1.0
+
 
 _UNWEIGHTED = {
     "none": Arm(),

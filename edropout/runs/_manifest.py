@@ -1,0 +1,96 @@
+"""The file that says what a folder is for, and the guards that follow from it."""
+
+import contextlib
+import errno
+import fcntl
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from edropout._errors import InputError
+from edropout._files import write_json
+
+FORMAT = 1
+"""The version of everything in run and study folders."""
+
+
+@contextlib.contextmanager
+def locked(folder: Path, *, wait: bool) -> Iterator[bool]:
+    """Hold the folder's lock, and yield whether that worked. It dies with the process."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        file = (folder / ".edropout.lock").open("a")
+    except OSError as error:
+        raise InputError(
+            f"Cannot write in {folder}: {error.strerror}. Choose another --out."
+        ) from None
+    with file:
+        held = True
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            held = False
+        except OSError as error:
+            # Some network and cloud drives have no locks; running there beats refusing.
+            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+                raise
+        yield held
+
+
+def claim_folder(manifest: Path, content: dict[str, Any], outputs: Iterable[str]) -> None:
+    """Write the manifest of a new folder, or check that an old one was made for the same work.
+
+    `content` has `settings` and `data`; `outputs` are the patterns of what the work will write.
+    """
+    folder = manifest.parent
+    content = json.loads(json.dumps(content))
+    if not manifest.exists():
+        if taken := sorted(path.name for pattern in outputs for path in folder.glob(pattern)):
+            raise InputError(
+                f"{folder} already holds {', '.join(taken)}, which would be overwritten. "
+                "Choose another --out, or move those away."
+            )
+        write_json(manifest, {"format": FORMAT, **content})
+    elif differences := _differences(read_stored(manifest), content):
+        raise InputError(
+            f"{folder} was started with other settings: {'; '.join(differences)}. "
+            "Repeat the first command to resume it, or choose another --out."
+        )
+
+
+def read_stored(path: Path) -> dict[str, Any]:
+    """Read one of our JSON files, refusing a foreign one or a later format."""
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}. Check the folder's name."
+        ) from None
+    except ValueError:
+        content = None
+    if not isinstance(content, dict) or not isinstance(content.get("format"), int):
+        raise InputError(
+            f"{path} is damaged or was not written by edropout. Restore it or use another folder."
+        )
+    if content["format"] > FORMAT:
+        raise InputError(
+            f"{path} has format {content['format']}; this version reads up to {FORMAT}. "
+            "Upgrade edropout."
+        )
+    return content
+
+
+def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    before, now = stored.get("settings", {}), wanted["settings"]
+    if stored.get("kind") != wanted["kind"]:
+        return [f"it holds a {stored.get('kind')} run, not a {wanted['kind']} one"]
+    found = [
+        f"{name} was {before.get(name)!r}, now {value!r}"
+        for name, value in now.items()
+        if before.get(name) != value
+    ]
+    old, new = (content.get("data", {}).get("sha256", "") for content in (stored, wanted))
+    if old != new:
+        found.append(f"the data's hash was {old[:12]}, now {new[:12]}")
+    return found

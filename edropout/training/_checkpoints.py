@@ -1,0 +1,64 @@
+"""A run's checkpoints: Orbax arrays and a small JSON file, which appear together or not at all."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from edropout._errors import InputError
+from edropout._files import write_json
+from edropout.runs import FORMAT, read_stored
+
+
+def save_checkpoint(run: Path, arrays: dict[str, Any], progress: dict[str, Any]) -> None:
+    """Write a checkpoint, and only then remove the earlier one."""
+    folder = run.resolve() / "checkpoints"
+    partial = folder / "partial"
+    earlier = _complete(run)
+    shutil.rmtree(partial, ignore_errors=True)
+    try:
+        partial.mkdir(parents=True)
+        with _checkpointer() as checkpointer:
+            checkpointer.save(partial / "state", arrays)
+        write_json(partial / "progress.json", {"format": FORMAT, **progress})
+    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+        shutil.rmtree(partial, ignore_errors=True)
+        raise InputError(
+            f"Cannot write a checkpoint in {folder}: {str(error).partition(' [')[0]}. If the disk "
+            "is full, free some space. The same command resumes from the last checkpoint."
+        ) from error
+    partial.rename(folder / str(int(earlier[-1].name) + 1 if earlier else 1))
+    for old in earlier:
+        shutil.rmtree(old)
+
+
+def load_checkpoint(run: Path) -> tuple[dict[str, Any], dict[str, Any]] | None:
+    """Return the latest arrays and progress, or None if there is no checkpoint."""
+    if not (complete := _complete(run)):
+        return None
+    latest = complete[-1]
+    progress = read_stored(latest / "progress.json")
+    try:
+        with _checkpointer() as checkpointer:
+            arrays = checkpointer.restore(latest / "state")
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(
+            f"The checkpoint {latest} is damaged. Restore it, or delete {run} to train again."
+        ) from error
+    return jax.tree.map(np.asarray, arrays), progress
+
+
+def _complete(run: Path) -> list[Path]:
+    numbered = [path for path in run.resolve().glob("checkpoints/*") if path.name.isdecimal()]
+    return sorted(numbered, key=lambda path: int(path.name))
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # takes seconds, and the first step need not wait for it
+
+    # The state is replicated, so one process handles it alone and waits for no other.
+    alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

@@ -1,0 +1,97 @@
+"""A linear run: `edropout.linear.fit` into a run folder."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from edropout import linear
+from edropout._arms import LINEAR_ARMS
+from edropout.data._libsvm import SparseData
+from edropout.runs import RunFolder, check_settings, setting
+
+
+@dataclass(frozen=True)
+class LinearSettings:
+    """Everything that decides a linear run's outcome. Each field is also a flag and a TOML key."""
+
+    dropout: str = setting("data-dependent", "", "The arm.", words=LINEAR_ARMS)
+    rate: float = setting(
+        0.5, "below-one", "The dropout rate; multinomial arms make (1 - rate) d draws."
+    )
+    smoothing: float = setting(0.0, "fraction", "The share of probability spread evenly.")
+    epochs: int = setting(5, "count", "Passes over the training rows.")
+    seed: int = setting(0, "whole", "Seeds the order and the masks.")
+    learning_rate: float | str = setting(
+        "auto",
+        "positive",
+        "The step size, or auto (picked on held-out rows), or theorem.",
+        words=("auto", "theorem"),
+    )
+    radius: float = setting(
+        10.0, "positive", "For theorem: the norm of the weights that its bound competes with."
+    )
+    evaluations: int = setting(20, "count", "How many times the run is scored.")
+    validation: float = setting(
+        0.0,
+        "below-one",
+        "Hold out this share of the training set, and score on it instead of the test set.",
+    )
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+
+
+def train_linear(
+    settings: LinearSettings, data: SparseData, out: Path, *, wait: bool = False
+) -> dict[str, Any]:
+    """Fit unless the folder is finished, and return the result. A fit is too short to resume."""
+    folder = RunFolder(out)
+    with folder.claim("linear", vars(settings), data.provenance, wait=wait):
+        if result := folder.result():
+            return result
+        started = time.perf_counter()
+        fitted, trained_on, scored_on = fit_linear(settings, data)
+        name = "validation" if settings.validation else "test"
+        # Times stay out of the metrics, so that a repeated run gives the same file.
+        lines = [
+            {key.replace("test", name): value for key, value in point.items() if key != "seconds"}
+            | {"noise": fitted.noise}
+            for point in fitted.curve
+        ]
+        folder.write_metrics(lines)
+        if not fitted.diverged:
+            fitted.average.save(out / "model.npz")
+        last = fitted.curve[-1] if fitted.curve else {"step": 0, "seconds": 0.0}
+        return folder.finish(
+            {
+                "steps": last["step"],
+                "diverged": fitted.diverged,
+                "test_error": None,
+                f"{name}_error": None if fitted.diverged else last["test_error"],
+                "trained_on": trained_on,
+                "scored_on": scored_on,
+                "learning_rate": fitted.learning_rate,
+                "learning_rate_at_edge": fitted.learning_rate_at_edge,
+                "features": fitted.features,
+                "draws": fitted.draws,
+                "seconds": time.perf_counter() - started,
+                "seconds_per_step": last["seconds"] / max(last["step"], 1),
+            }
+        )
+
+
+def fit_linear(settings: LinearSettings, data: SparseData) -> tuple[linear.Fit, int, int]:
+    """Return the fit, and how many rows it was trained and scored on."""
+    rows, labels = data.train.features, data.train.labels
+    scored = (data.test.features, data.test.labels)
+    if settings.validation:
+        order = np.random.RandomState(0).permutation(len(labels))
+        held_out, kept = np.split(order, [max(1, round(settings.validation * len(labels)))])
+        scored, rows, labels = (rows[held_out], labels[held_out]), rows[kept], labels[kept]
+    options = {k: v for k, v in vars(settings).items() if k not in ("seed", "validation")}
+    fitted = linear.fit(jax.random.key(settings.seed), rows, labels, test=scored, **options)
+    return fitted, len(labels), len(scored[1])

@@ -1,0 +1,93 @@
+"""A trained network, loaded from its run folder."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from edropout._errors import InputError
+from edropout.runs import RunFolder
+from edropout.training._checkpoints import load_checkpoint
+from edropout.training._images import centred, resize
+from edropout.training._recipes import Settings
+from edropout.training._step import build_network
+
+_BATCH = 128
+
+
+class TrainedModel:
+    """Predicts with a trained network. `load_model` makes one.
+
+    Attributes:
+        variables: the Flax variables, `params` and `batch_stats`.
+    """
+
+    def __init__(self, settings: Settings, variables: dict[str, Any], progress: dict[str, Any]):
+        self.variables = variables
+        self._image_size, self._classes = settings.image_size, progress["classes"]
+        self._means = np.array(progress["channel_means"], np.float32)
+        network = build_network(settings, self._classes)
+
+        def probabilities(variables: Any, images: jax.Array, means: jax.Array) -> jax.Array:
+            return jax.nn.softmax(
+                network.apply(variables, centred(images, means, network.table.side))
+            )
+
+        self._probabilities = jax.jit(probabilities)
+
+    def predict_proba(self, images: ArrayLike) -> np.ndarray:
+        """Return each class's probability, for a batch of NHWC (or grey NHW) images in 0-255."""
+        pixels = resize(self._check(np.asarray(images)), self._image_size)
+        found = np.empty((len(pixels), self._classes), np.float32)
+        for start in range(0, len(pixels), _BATCH):
+            part = slice(start, start + _BATCH)
+            found[part] = self._probabilities(self.variables, pixels[part], self._means)
+        return found
+
+    def predict(self, images: ArrayLike) -> np.ndarray:
+        """Return the likeliest class of each image."""
+        return self.predict_proba(images).argmax(axis=1)
+
+    def _check(self, images: np.ndarray) -> np.ndarray:
+        channels = self._means.size
+        if images.ndim == 3 and channels == 1 and images.shape[2] > 1:
+            images = images[..., None]
+        if images.ndim != 4 or images.shape[3] != channels:
+            raise InputError(
+                f"Expected images of shape (batch, height, width, {channels}), got {images.shape}. "
+                "For one image, pass image[None]."
+            )
+        if images.size and images.dtype != np.uint8:
+            low, high = images.min(), images.max()
+            if not (low >= 0 and high <= 255) or 0 < high <= 1:
+                raise InputError(
+                    f"Pixels must be on a scale of 0-255, but these run from {low:g} to {high:g}. "
+                    "Multiply 0-1 images by 255, and do not normalise them."
+                )
+        return images
+
+
+def load_model(folder: str | os.PathLike[str]) -> TrainedModel:
+    """Load the network of a finished run: `load_model("runs/mnist").predict(images)`.
+
+    Raises:
+        ValueError: if the folder holds no finished network run.
+    """
+    run = RunFolder(Path(folder).expanduser())
+    manifest, result = run.manifest(), run.result()
+    if manifest.get("kind") != "network":
+        raise InputError(
+            f"{folder} holds a linear run. Use edropout.linear.load_model on model.npz."
+        )
+    if result is None:
+        raise InputError(f"The run in {folder} is unfinished. Repeat its command to finish it.")
+    if result["diverged"]:
+        raise InputError(f"The run in {folder} diverged. Train again with a lower --learning-rate.")
+    if (checkpoint := load_checkpoint(run.path)) is None:
+        raise InputError(f"{folder} has lost its checkpoints folder. Restore it, or train again.")
+    arrays, progress = checkpoint
+    variables = {name: arrays[name] for name in ("params", "batch_stats")}
+    return TrainedModel(Settings(**manifest["settings"]), variables, progress)
