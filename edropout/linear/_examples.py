@@ -1,5 +1,6 @@
-"""Labelled rows, and their restriction to the columns that training can learn from."""
+"""Labelled rows, and what training needs to know of their columns."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,8 +19,10 @@ class Examples:
         return Examples(self.rows[chosen], self.signs[chosen])
 
     def on_columns(self, columns: np.ndarray) -> "Examples":
-        """Return the examples with these columns only, in this order."""
+        """Return the examples with these columns only, given in increasing order."""
         rows, absent = self.rows, columns.size
+        if columns.size == rows.shape[1]:
+            return self
         places = np.full(rows.shape[1], absent, np.int32)
         places[columns] = np.arange(columns.size)
         # Several times as fast as SciPy's `rows[:, columns]`, and it shares the values.
@@ -37,33 +40,33 @@ class Examples:
         return float(loss), float(np.mean((scores > 0) != (self.signs > 0)))
 
 
-@dataclass(frozen=True)
 class TrainingSet:
-    """Examples without their empty columns, so that nothing later costs `O(d)`.
+    """Examples in the form that training needs, where nothing costs much more than the non-zeros.
 
     Attributes:
-        examples: the rows, with each column stored at most once in each.
+        examples: the rows, with no zero and no column stored twice, and without the empty columns
+            if those are the majority.
         columns: the original number of each remaining column.
-        moments: the mean square of each remaining column, all positive.
+        non_empty: the positions, among those, of the columns that hold a value.
     """
 
-    examples: Examples
-    columns: np.ndarray
-    moments: np.ndarray
+    def __init__(self, examples: Examples) -> None:
+        rows = examples.rows
+        if not (rows.has_canonical_format and rows.data.all()):
+            rows = rows.copy()
+            rows.sum_duplicates()
+            rows.eliminate_zeros()
+        width = rows.shape[1]
+        occurs = np.zeros(width, bool)
+        occurs[rows.indices] = True
+        self.columns = np.flatnonzero(occurs) if 2 * occurs.sum() < width else np.arange(width)
+        self.non_empty = np.flatnonzero(occurs[self.columns])
+        self.examples = Examples(rows, examples.signs).on_columns(self.columns)
 
-
-def prepare(examples: Examples) -> TrainingSet:
-    """Measure the columns' second moments, and drop the columns where they are zero."""
-    rows = examples.rows
-    if not rows.has_canonical_format:  # a feature stored twice would get two counts
-        rows = rows.copy()
-        rows.sum_duplicates()
-    squares = sparse.csr_array((np.square(rows.data), rows.indices, rows.indptr), rows.shape)
-    moments = squares.T @ np.full(rows.shape[0], 1 / rows.shape[0])
-    del squares
-    columns = np.flatnonzero(moments > 0)
-    # Frequent columns stay in the cache if they are neighbours. Rough order is enough, and quick.
-    magnitudes = np.frexp(moments[columns])[1].astype(np.int16)
-    columns = columns[np.argsort(-magnitudes, kind="stable")]
-    examples = Examples(rows, examples.signs).on_columns(columns)
-    return TrainingSet(examples, columns, moments[columns])
+    @functools.cached_property
+    def moments(self) -> np.ndarray:
+        """The mean square of each non-empty column, positive even where it underflows."""
+        rows = self.examples.rows
+        squares = sparse.csr_array((np.square(rows.data), rows.indices, rows.indptr), rows.shape)
+        moments = squares.T @ np.full(rows.shape[0], 1 / rows.shape[0])
+        return np.maximum(moments[self.non_empty], np.finfo(float).tiny)

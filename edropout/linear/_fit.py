@@ -13,7 +13,7 @@ from edropout import theory
 from edropout._arms import LINEAR_ARMS, find_arm
 from edropout._checks import check_key
 from edropout._errors import InputError
-from edropout.linear._examples import Examples, TrainingSet, prepare
+from edropout.linear._examples import Examples, TrainingSet
 from edropout.linear._inputs import MAX_COLUMNS, as_labels, as_rows, as_signs, find_classes
 from edropout.linear._masks import Masks, plan_masks
 from edropout.linear._model import LinearModel
@@ -121,8 +121,8 @@ def fit(
     schedule = Schedule(int(epochs), int(evaluations), shuffle, seed)
 
     examples, held_out, classes = _read_examples(X, y, test)
-    data = prepare(examples)
-    used = data.columns.size
+    data = TrainingSet(examples)
+    used = data.non_empty.size
     if not used:
         raise InputError("X is all zeros, so there is nothing to learn from.")
     if features is not None:
@@ -130,8 +130,8 @@ def fit(
         _require("features", features, allowed, lambda d: _is_count(d) and used <= d <= MAX_COLUMNS)
 
     def masks_for(data: TrainingSet) -> Masks:
-        d = int(features or data.columns.size)
-        return plan_masks(arm, data.moments, d, float(rate), float(smoothing or arm.smoothing))
+        d = int(features or data.non_empty.size)
+        return plan_masks(arm, data, d, float(rate), float(smoothing or arm.smoothing))
 
     masks = masks_for(data)
     if learning_rate == "auto":
@@ -180,7 +180,7 @@ def _validate_step_sizes(
     """Return the step size whose averaged iterate errs least on held-out rows; loss breaks ties."""
     order = np.random.default_rng(schedule.seed).permutation(examples.signs.size)
     held_out, kept = np.split(order, [max(1, round(_VALIDATION_SHARE * order.size))])
-    data = prepare(examples.take(np.sort(kept)))
+    data = TrainingSet(examples.take(np.sort(kept)))
     validation = examples.take(held_out).on_columns(data.columns)
     masks, schedule = masks_for(data), dataclasses.replace(schedule, evaluations=1)
 

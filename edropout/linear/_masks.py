@@ -11,6 +11,7 @@ from scipy import sparse
 
 from edropout._arms import Arm
 from edropout.linear._counts import sample_row_counts
+from edropout.linear._examples import TrainingSet
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Masks:
 
     Attributes:
         scheme: how counts are drawn, or None for no dropout.
-        means: each feature's expected count, which its count is divided by.
+        means: each column's expected count, which its count is divided by.
         draws: `k`, which is `d` without dropout.
         noise: `E|x * eps|^2 / E|x|^2` over the training set.
     """
@@ -41,16 +42,14 @@ class Masks:
         return rows.data * counts / means
 
 
-def plan_masks(
-    arm: Arm, moments: np.ndarray, features: int, rate: float, smoothing: float
-) -> Masks:
-    """Spread the draws over `features` features, of which the first have these positive moments."""
-    used = moments.size
+def plan_masks(arm: Arm, data: TrainingSet, features: int, rate: float, smoothing: float) -> Masks:
+    """Spread the draws over `features` features: the non-empty columns, then empty ones."""
+    used = data.non_empty.size
     if arm.scheme is None or rate == 0 or used == 0:
         return Masks(None, np.empty(0), features, 1.0)
 
     even_share = smoothing if arm.weighted else 1.0
-    scales = np.sqrt(moments)
+    scales = np.sqrt(data.moments)
     probs = np.full(features, even_share / features)
     probs[:used] += (1 - even_share) / scales.sum() * scales
 
@@ -62,7 +61,11 @@ def plan_masks(
         draws = max(1, round(draws))
         means = draws * probs[:used]
         mask_squares = 1 / means + (draws - 1) / draws
-    return Masks(arm.scheme, means, draws, float((moments / moments.sum() * mask_squares).sum()))
+
+    by_column = np.zeros(data.columns.size)
+    by_column[data.non_empty] = means
+    noise = (data.moments / data.moments.sum() * mask_squares).sum()
+    return Masks(arm.scheme, by_column, draws, float(noise))
 
 
 def _keep_probabilities(probs: np.ndarray, budget: float) -> np.ndarray:

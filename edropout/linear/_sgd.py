@@ -52,11 +52,7 @@ class Descent:
             order = order[size:]
 
     def advance(self, block: sparse.csr_array, values: np.ndarray, signs: np.ndarray) -> None:
-        """Start a step for each row of `block`, with `values` in place of its own.
-
-        The steps run in the background, while the caller draws the next block's masks.
-        """
-        self.wait()
+        """Take a step for each row of `block`, with `values` in place of its own."""
         with _float64():
             self._state = self._program(
                 self._state,
@@ -67,12 +63,8 @@ class Descent:
                 np.int32(signs.size),
                 np.float64(self.steps + 1),
                 np.float64(self._learning_rate),
-            )
+            ).block_until_ready()
         self.steps += signs.size
-
-    def wait(self) -> None:
-        """Return once every step so far is done."""
-        self._state.block_until_ready()
 
     def iterates(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the last iterate and the averaged one."""

@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,16 +56,13 @@ def train(
             if not queue.size:
                 queue = order_rng.permutation(count) if schedule.shuffle else np.arange(count)
             order, queue = queue[:stretch], queue[stretch:]
-            for block in map(examples.take, descent.blocks(order)):
-                descent.advance(block.rows, masks.apply(mask_rng, block.rows), block.signs)
+            _visit(descent, examples, order, masks, mask_rng)
             stretch -= order.size
-        descent.wait()
         seconds += time.perf_counter() - started
 
         last, average = descent.iterates()
         loss, error = examples.loss_and_error(average)
-        # Every column occurs in some row, so a non-finite weight shows in the loss.
-        if not math.isfinite(loss):
+        if not (math.isfinite(loss) and np.isfinite(average).all()):
             return Run(last, average, curve, diverged=True)
         point = {
             "step": descent.steps,
@@ -77,6 +75,20 @@ def train(
             point["test_error_last"] = test.loss_and_error(last)[1]
         curve.append(point)
     return Run(last, average, curve, diverged=False)
+
+
+def _visit(
+    descent: Descent, examples: Examples, order: np.ndarray, masks: Masks, rng: np.random.Generator
+) -> None:
+    """Step through `order`. Masks do not depend on the weights, so they are drawn a block ahead."""
+    with ThreadPoolExecutor(1) as worker:
+        running: list[Future[None]] = []
+        for block in map(examples.take, descent.blocks(order)):
+            values = masks.apply(rng, block.rows)
+            if running:
+                running.pop().result()
+            running.append(worker.submit(descent.advance, block.rows, values, block.signs))
+        running.pop().result()
 
 
 def _stretches(steps: int, evaluations: int) -> list[int]:

@@ -139,15 +139,24 @@ def test_the_test_set_has_no_effect_on_training():
     np.testing.assert_array_equal(alone.average.weights, scored.average.weights)
 
 
-def test_empty_columns_count_only_on_request():
+@pytest.mark.parametrize("empty", [6, 70])
+def test_empty_columns_count_only_on_request(empty):
     X, y = problem()
-    wide = np.pad(X, [(0, 0), (70, 0)])
+    wide = np.pad(X, [(0, 0), (empty, 0)])
     narrow, padded, counted = fit(X, y), fit(wide, y), fit(wide, y, features=100)
     assert [(f.features, f.draws) for f in (narrow, padded, counted)] == [(30, 15)] * 2 + [
         (100, 50)
     ]
-    np.testing.assert_array_equal(padded.last.weights, np.pad(narrow.last.weights, (70, 0)))
+    np.testing.assert_array_equal(padded.last.weights, np.pad(narrow.last.weights, (empty, 0)))
     assert counted.noise < padded.noise
+    scored = fit(wide, y, test=(np.pad(X, [(0, 0), (empty, 0)], constant_values=9), y))
+    assert scored.curve[-1]["test_error"] == narrow.curve[-1]["train_error"]
+
+
+@pytest.mark.parametrize("arm", LINEAR_ARMS)
+def test_extreme_scales_stay_finite(arm):
+    X = [[1e-200, 1e-30, 1e30], [0, 1e-30, -1e30]]
+    assert not fit(X, [0, 1], dropout=arm, rate=0.1, learning_rate="theorem").diverged
 
 
 def test_stored_zeros_are_empty():
@@ -166,9 +175,12 @@ def test_theorem_step_size():
 
 
 def test_a_pick_at_the_edge_of_the_grid_is_flagged():
-    X, y = problem(600)
-    y[::5] *= -1
-    inside, outside = (fit(scale * X, y, learning_rate="auto") for scale in (1, 1e-3))
+    # Neither feature alone separates the classes, so tiny steps stop short of the answer.
+    common, sign = np.linspace(-3, 4, 600), np.tile([1, -1], 300)
+    X = np.c_[common + sign / 2, common]
+    options = {"dropout": "none", "learning_rate": "auto"}
+    y = np.where(np.arange(600) % 7, sign, -sign)
+    inside, outside = fit(X, y, **options), fit(1e-3 * X, sign, **options)
     assert not inside.learning_rate_at_edge
     assert outside.learning_rate_at_edge
     assert outside.learning_rate == max(linear.LEARNING_RATES) >= 10

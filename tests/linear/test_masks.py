@@ -6,15 +6,17 @@ from scipy import optimize, sparse
 
 import edropout
 from edropout._arms import LINEAR_ARMS
+from edropout.linear._examples import Examples, TrainingSet
 from edropout.linear._masks import plan_masks
 
 SCALES = np.array([8.0, 3.0, 1.0, 0.5, 0.5, 0.3, 0.2, 0.1])
+DATA = TrainingSet(Examples(sparse.csr_array([SCALES, -SCALES]), np.ones(2)))
 
 
 @pytest.mark.parametrize("arm", LINEAR_ARMS)
 @pytest.mark.parametrize(("features", "smoothing"), [(8, 0.0), (12, 0.3)])
 def test_masks_are_unbiased_and_as_noisy_as_stated(arm, features, smoothing):
-    masks = plan_masks(LINEAR_ARMS[arm], SCALES**2, features, 0.5, smoothing)
+    masks = plan_masks(LINEAR_ARMS[arm], DATA, features, 0.5, smoothing)
     rows = sparse.csr_array(np.tile(SCALES, (100_000, 1)))
     masked = masks.apply(np.random.default_rng(0), rows).reshape(rows.shape)
     standard_error = masked.std(axis=0) / np.sqrt(len(masked))
@@ -24,7 +26,7 @@ def test_masks_are_unbiased_and_as_noisy_as_stated(arm, features, smoothing):
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.4])
 def test_probabilities_are_those_of_the_layer(smoothing):
-    masks = plan_masks(LINEAR_ARMS["data-dependent"], SCALES**2, 10, 0.5, smoothing)
+    masks = plan_masks(LINEAR_ARMS["data-dependent"], DATA, 10, 0.5, smoothing)
     probs = edropout.optimal_probabilities(np.pad(SCALES**2, (0, 2)), smoothing=smoothing)
     assert masks.draws == 5
     np.testing.assert_allclose(masks.means / 5, probs[:8], rtol=1e-5)
@@ -32,17 +34,17 @@ def test_probabilities_are_those_of_the_layer(smoothing):
 
 @pytest.mark.parametrize("rate", [0.01, 0.3, 0.5, 0.95])
 def test_keep_probabilities_spend_the_budget(rate):
-    masks = plan_masks(LINEAR_ARMS["data-dependent-bernoulli"], SCALES**2, 8, rate, 0.0)
+    masks = plan_masks(LINEAR_ARMS["data-dependent-bernoulli"], DATA, 8, rate, 0.0)
     scale = optimize.brentq(lambda s: np.minimum(1, s * SCALES).sum() - 8 * (1 - rate), 0, 100)
     np.testing.assert_allclose(masks.means, np.minimum(1, scale * SCALES), rtol=1e-8)
 
 
 def test_a_budget_beyond_the_live_features_keeps_them_all():
-    masks = plan_masks(LINEAR_ARMS["data-dependent-bernoulli"], SCALES**2, 20, 0.5, 0.0)
+    masks = plan_masks(LINEAR_ARMS["data-dependent-bernoulli"], DATA, 20, 0.5, 0.0)
     assert (masks.means == 1).all()
 
 
 def test_standard_dropout_keeps_every_feature_alike():
-    masks = plan_masks(LINEAR_ARMS["standard"], SCALES**2, 11, 0.2, 0.0)
+    masks = plan_masks(LINEAR_ARMS["standard"], DATA, 11, 0.2, 0.0)
     np.testing.assert_allclose(masks.means, 0.8)
     assert masks.noise == pytest.approx(1.25)
