@@ -1,35 +1,33 @@
-"""Time a training step of each table beside the same network in PyTorch.
+"""Time the training step of each recipe beside the same network in PyTorch.
 
-python -m experiments.benchmarks.step [CASE ...]
+Ours is the step that `edropout train` takes, with its batching, augmentation and weight decay.
+PyTorch's is handed a ready batch, and has none of those.
 """
 
 import argparse
-import math
+import itertools
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 import torch
-from flax import linen as nn
 from rich.console import Console
 from rich.table import Table
 
-from edropout.linen import EvolutionalDropout
-from edropout.networks import TABLES, Network
+from edropout._arms import NETWORK_ARMS
+from edropout.data import ImageData, Split
 from edropout.networks._allocator import keep_freed_memory
+from edropout.training._recipes import RECIPES
+from edropout.training._trainer import Trainer
 from experiments.benchmarks.torch_twin import twin
 from experiments.recording import record
 
 BATCH = 128
-RATE = 0.5
-LEARNING_RATE = 0.001
-SAMPLE_SECONDS = 0.02  # steps shorter than this are timed several at a time
+BATCHES = 200  # an epoch long enough that shuffling and, on a GPU, dispatch count for little
+LEARNING_RATE = 1e-4  # small enough that nothing diverges on random labels
 
 # Takes that many steps and waits for the last.
 Stepper = Callable[[int], None]
@@ -37,10 +35,12 @@ Stepper = Callable[[int], None]
 
 @dataclass(frozen=True)
 class Case:
-    table: str
+    """A recipe, the shape of its data, and the arms to time; PyTorch mirrors the first."""
+
+    recipe: str
     channels: int = 3
     classes: int = 10
-    batch_norm: bool = False
+    arms: tuple[str, ...] = ("standard", "evolutional")
 
 
 CASES = {
@@ -49,43 +49,24 @@ CASES = {
     "cifar10": Case("cifar10"),
     "cifar100": Case("cifar100", classes=100),
     "batchnorm": Case("batchnorm"),
-    "batchnorm-on": Case("batchnorm", batch_norm=True),
+    "batchnorm-dropout": Case("batchnorm", arms=("batchnorm-dropout",)),
 }
 
 
-def jax_stepper(
-    network: Network, variables: Any, images: np.ndarray, labels: np.ndarray
-) -> Stepper:
-    optimizer = optax.sgd(LEARNING_RATE, momentum=0.9)
+def random_data(case: Case, side: int) -> ImageData:
+    rng = np.random.default_rng(0)
+    images = rng.integers(256, size=(BATCHES * BATCH, side, side, case.channels), dtype=np.uint8)
+    labels = rng.integers(case.classes, size=len(images), dtype=np.int32)
+    test = Split(images[:BATCH], labels[:BATCH])
+    return ImageData("random", Split(images, labels), test, case.classes, {})
 
-    @partial(jax.jit, donate_argnums=0)
-    def step(state: Any, images: jax.Array, labels: jax.Array) -> Any:
-        variables, momenta, key = state
-        key, dropout_key = jax.random.split(key)
 
-        def loss(params: Any) -> tuple[jax.Array, Any]:
-            logits, stats = network.apply(
-                variables | {"params": params},
-                images,
-                train=True,
-                rngs={"dropout": dropout_key},
-                mutable=["batch_stats"],
-            )
-            return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean(), stats
-
-        grads, stats = jax.grad(loss, has_aux=True)(variables["params"])
-        updates, momenta = optimizer.update(grads, momenta)
-        return stats | {"params": optax.apply_updates(variables["params"], updates)}, momenta, key
-
-    variables = jax.tree.map(jnp.array, variables)
-    state = variables, optimizer.init(variables["params"]), jax.random.key(0)
-    batch = jax.device_put((images, labels))
-
+def our_stepper(trainer: Trainer) -> Stepper:
     def run(steps: int) -> None:
-        nonlocal state
-        for _ in range(steps):
-            state = step(state, *batch)
-        jax.block_until_ready(state)
+        until = trainer.step + steps
+        while trainer.step < until:
+            if trainer.advance(until):
+                raise SystemExit("The run diverged, so its timing would mean nothing.")
 
     return run
 
@@ -112,34 +93,37 @@ def torch_stepper(model: torch.nn.Module, images: np.ndarray, labels: np.ndarray
     return run
 
 
-def logit_gap(
-    network: Network, variables: Any, model: torch.nn.Module, images: np.ndarray
-) -> float:
-    """How far the twin's float32 logits are from ours, as a share of the largest."""
+def checked_twin(trainer: Trainer, images: np.ndarray) -> tuple[torch.nn.Module, float]:
+    """The PyTorch twin, and how far its float32 logits are from ours as a share of the largest."""
+    settings, state = trainer.settings, trainer.snapshot()
+    network = trainer.learner.network.clone(dtype=np.float32)
+    model = twin(
+        network.table, state["params"], settings.rate, NETWORK_ARMS[settings.dropout].batch_norm
+    )
+    variables = {name: state[name] for name in ("params", "batch_stats")}
     with jax.default_matmul_precision("highest"):
         ours = np.asarray(jax.jit(network.apply)(variables, images))
     with torch.no_grad():
         theirs = model.eval()(torch.tensor(images).permute(0, 3, 1, 2)).numpy()
-    return float(abs(ours - theirs).max() / abs(ours).max())
+    gap = float(abs(ours - theirs).max() / abs(ours).max())
+    if not gap < 1e-4:
+        raise SystemExit(f"The twin of {settings.network} is off by {gap:.1e} of its logits.")
+    return model, gap
 
 
 def time_in_turns(steppers: dict[str, Stepper], seconds: float) -> dict[str, np.ndarray]:
     """Each stepper's seconds a step in every round, the order changing from round to round."""
-
-    def sample(name: str, steps: int) -> float:
-        start = time.perf_counter()
-        steppers[name](steps)
-        return (time.perf_counter() - start) / steps
-
+    steps = 1 if jax.default_backend() == "cpu" else BATCHES
     for run in steppers.values():
-        run(2)
-    steps = {name: math.ceil(SAMPLE_SECONDS / sample(name, 1)) for name in steppers}
+        run(2 * steps)
     times: dict[str, list[float]] = {name: [] for name in steppers}
     rng = np.random.default_rng(0)
     deadline = time.perf_counter() + seconds
-    while time.perf_counter() < deadline or min(map(len, times.values())) < 5:
+    while time.perf_counter() < deadline or len(times["pytorch"]) < 5:
         for name in rng.permutation(list(steppers)):
-            times[name].append(sample(name, steps[name]))
+            start = time.perf_counter()
+            steppers[name](steps)
+            times[name].append((time.perf_counter() - start) / steps)
     return {name: np.array(values) for name, values in times.items()}
 
 
@@ -151,51 +135,48 @@ def ratio(times: np.ndarray, baseline: np.ndarray) -> dict[str, float]:
 
 
 def measure(case: Case, seconds: float) -> dict[str, Any]:
-    table = TABLES[case.table]
-    rng = np.random.default_rng(0)
-    images = rng.normal(0, 64, (BATCH, table.side, table.side, case.channels)).astype(np.float32)
-    labels = rng.integers(case.classes, size=BATCH, dtype=np.int32)
-    network = Network(table, case.classes, initializer="he", batch_norm=case.batch_norm)
-    variables = jax.jit(network.init)(jax.random.key(0), images)
+    settings = replace(
+        RECIPES[case.recipe], batch_size=BATCH, learning_rate=LEARNING_RATE, activation="relu"
+    )
+    data = random_data(case, settings.image_size)
+    trainers = [
+        Trainer(replace(settings, dropout=arm), data, jax.devices()[:1]) for arm in case.arms
+    ]
+    side = trainers[0].learner.network.table.side
+    images = np.ascontiguousarray(data.test.images[:, :side, :side], np.float32) - 128
+    model, gap = checked_twin(trainers[0], images[:8])
 
-    model = twin(table, variables["params"], RATE, case.batch_norm)
-    gap = logit_gap(network, variables, model, images[:8])
-    if not gap < 1e-4:
-        raise SystemExit(f"The PyTorch twin of {case.table} is off by {gap:.1e} of its logits.")
-
-    dtype = jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
-    steppers = {"pytorch": torch_stepper(model, images, labels)}
-    for name, layer in (("standard", nn.Dropout), ("evolutional", EvolutionalDropout)):
-        dropped = network.clone(dropout=partial(layer, RATE), dtype=dtype)
-        steppers[name] = jax_stepper(dropped, variables, images, labels)
+    steppers = {"pytorch": torch_stepper(model, images, data.test.labels)}
+    steppers |= dict(zip(("standard", "evolutional"), map(our_stepper, trainers), strict=False))
     times = time_in_turns(steppers, seconds)
     return {
-        "dtype": jnp.dtype(dtype).name,
+        "dtype": trainers[0].settings.dtype,
         "logit_gap": gap,
         "rounds": len(times["pytorch"]),
         "ms": {name: 1e3 * float(np.median(values)) for name, values in times.items()},
-        "standard_to_pytorch": ratio(times["standard"], times["pytorch"]),
-        "evolutional_to_standard": ratio(times["evolutional"], times["standard"]),
+        "ratios": {
+            f"{name} / {baseline}": ratio(times[name], times[baseline])
+            for baseline, name in itertools.pairwise(times)
+        },
     }
 
 
 def show(results: dict[str, dict[str, Any]]) -> None:
-    table = Table("", "PyTorch", "standard", "evolutional", "std / PyTorch", "evol / std")
-    table.title = f"Milliseconds a step, batch {BATCH}"
-    for name, result in results.items():
-        ratios = result["standard_to_pytorch"], result["evolutional_to_standard"]
-        table.add_row(
-            name,
-            *(f"{ms:.2f}" for ms in result["ms"].values()),
-            *(f"{each['median']:.2f} ± {each['error']:.2f}" for each in ratios),
-        )
-    Console(width=100).print(table)
+    steppers = ("pytorch", "standard", "evolutional")
+    ratios = [f"{name} / {baseline}" for baseline, name in itertools.pairwise(steppers)]
+    table = Table("", *steppers, *ratios, title=f"Milliseconds a step, batch {BATCH}")
+    for case, result in results.items():
+        cells = {name: f"{ms:.2f}" for name, ms in result["ms"].items()}
+        for name, each in result["ratios"].items():
+            cells[name] = f"{each['median']:.2f} ± {each['error']:.2f}"
+        table.add_row(case, *(cells.get(name, "") for name in (*steppers, *ratios)))
+    Console(width=110).print(table)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)} (default: all)")
-    parser.add_argument("--seconds", type=float, default=6, help="spent timing each case")
+    parser.add_argument("--seconds", type=float, default=5, help="spent timing each case")
     parser.add_argument(
         "--stock-allocator", action="store_true", help="leave malloc as it is, for both libraries"
     )
@@ -204,8 +185,8 @@ def main() -> None:
         parser.error(f"no such case: {', '.join(unknown)}. Choose from: {', '.join(CASES)}.")
     if not options.stock_allocator:
         keep_freed_memory()
-    if jax.default_backend() == "gpu" and not torch.cuda.is_available():
-        parser.error("JAX has a GPU but PyTorch has none. Install PyTorch's CUDA build.")
+    if jax.default_backend() != "cpu" and not torch.cuda.is_available():
+        parser.error("PyTorch has no GPU. Install its CUDA build, or set JAX_PLATFORMS=cpu.")
 
     results = {name: measure(CASES[name], options.seconds) for name in options.cases or CASES}
     show(results)

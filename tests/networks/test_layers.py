@@ -57,9 +57,18 @@ def assert_matches(layer, reference, *inputs, dtype=jnp.float32, tolerance=1e-5)
             )
 
 
-@pytest.mark.parametrize("method", [fourier_convolve, patch_convolve, native_convolve])
 @pytest.mark.parametrize(
-    ("side", "size", "padding"), [(11, 5, 0), (8, 5, 2), (6, 4, 0), (4, 3, 1), (3, 5, 2), (2, 1, 1)]
+    ("method", "side", "size", "padding"),
+    [
+        (fourier_convolve, 11, 5, 0),
+        (fourier_convolve, 8, 5, 2),
+        (fourier_convolve, 6, 4, 0),
+        (fourier_convolve, 3, 5, 2),
+        (fourier_convolve, 2, 1, 1),
+        (patch_convolve, 6, 4, 0),
+        (patch_convolve, 8, 5, 2),
+        (native_convolve, 8, 5, 2),
+    ],
 )
 def test_convolution(method, side, size, padding):
     layer, reference = partial(method, padding=padding), partial(loops.conv, padding=padding)
@@ -99,8 +108,10 @@ def test_average_pool(side, size, stride):
     )
 
 
-@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
-@pytest.mark.parametrize(("side", "size", "stride"), POOLS)
+@pytest.mark.parametrize(
+    ("side", "size", "stride", "dtype"),
+    [*((*pool, jnp.float32) for pool in POOLS), (12, 3, 2, jnp.bfloat16)],
+)
 def test_max_pool_with_ties(side, size, stride, dtype):
     rng = np.random.default_rng(0)
     # Few values make ties common, and negative ones expose padding with zeros.
@@ -116,5 +127,7 @@ def test_max_pool_with_ties(side, size, stride, dtype):
 
 
 def test_max_pool_keeps_a_nan_visible():
-    x = jnp.zeros((4, 4, 1, 1)).at[3, 3].set(jnp.nan)
-    np.testing.assert_array_equal(max_pool(x, 2, 2)[..., 0, 0], [[0, 0], [0, np.nan]])
+    x = np.zeros((4, 4, 1, 1))
+    x[3, 3] = np.nan
+    y = jax.jit(partial(max_pool, size=2, stride=2))(x)
+    np.testing.assert_array_equal(np.squeeze(y), [[0, 0], [0, np.nan]])

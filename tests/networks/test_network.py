@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import linen as nn
+from jax import export
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from edropout._errors import InputError
@@ -89,15 +90,14 @@ def test_bfloat16_gives_float32_logits_and_gradients(variables, on_one_device):
     assert_close(jax.jit(partial(gradients, network))(variables, IMAGES), on_one_device, 0.15)
 
 
-@pytest.mark.parametrize("platform", ["tpu", "cuda"])
 @pytest.mark.parametrize("name", TABLES)
-def test_accelerators_get_native_convolutions(name, platform):
+def test_accelerators_get_native_convolutions(name):
     table = TABLES[name]
     network = Network(table, 10, batch_norm=table.has_batch_norm, dtype=jnp.bfloat16)
     images = jax.ShapeDtypeStruct((8, table.side, table.side, 3), jnp.float32)
     variables = jax.eval_shape(network.init, KEY, images)
     step = jax.jit(partial(gradients, network))
-    text = jax.export.export(step, platforms=[platform])(variables, images).mlir_module()
+    text = export.export(step, platforms=["tpu", "cuda"])(variables, images).mlir_module()
     # Each has a forward pass and two gradients, but the images need no gradient.
     layers = sum(isinstance(row, rows.Conv) for row in table.rows)
     assert text.count("stablehlo.convolution") >= 3 * layers - 1
