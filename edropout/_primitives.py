@@ -1,4 +1,4 @@
-"""Random bits and running sums, rephrased for the CPU, where JAX's own dominate the layer's cost."""
+"""Building blocks rephrased for the CPU, where JAX's own would dominate the layer's cost."""
 
 import functools
 import math

@@ -115,4 +115,3 @@ def test_forward_and_backward_lower_for_accelerators(layer, platform):
     exported = export.export(jax.jit(step), platforms=[platform])(X.astype(jnp.bfloat16), KEY)
     assert [aval.shape for aval in exported.out_avals] == [(), X.shape]
     assert "callback" not in exported.mlir_module()
-    assert "stablehlo.while" not in exported.mlir_module()

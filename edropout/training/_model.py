@@ -25,7 +25,9 @@ class TrainedModel:
         variables: the Flax variables, `params` and `batch_stats`.
     """
 
-    def __init__(self, settings: Settings, variables: dict[str, Any], progress: dict[str, Any]):
+    def __init__(
+        self, settings: Settings, variables: dict[str, Any], progress: dict[str, Any]
+    ) -> None:
         self.variables = variables
         self._image_size, self._classes = settings.image_size, progress["classes"]
         self._means = np.array(progress["channel_means"], np.float32)

@@ -1,0 +1,58 @@
+# Every target builds .venv first if it needs to. `make help` lists them.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+STUDIES := mnist svhn cifar10 cifar100 batchnorm linear
+
+# The jax build for this machine's accelerator. Override with ACCELERATOR=cpu, cuda12, cuda13 or tpu.
+ACCELERATOR ?= $(shell $(PYTHON) scripts/detect_accelerator.py)
+
+# A shell expands no ~ after DATA_DIR= or inside quotes.
+path = '$(subst ','\'',$(if $(filter ~/%,$(firstword $1)),$(HOME)$(patsubst ~/%,/%,$1),$1))'
+OUT_FLAG = $(if $(OUT),--out $(call path,$(OUT)))
+DATA_FLAG = $(if $(DATA_DIR),--data-dir $(call path,$(DATA_DIR)))
+QUICK_FLAG = $(if $(filter-out 0 no false,$(QUICK)),--quick)
+
+.PHONY: help install demo test lint benchmark $(STUDIES:%=reproduce-%)
+
+help:
+	@echo "make demo              standard against evolutional dropout on bundled digits"
+	@echo "make test              run the tests"
+	@echo "make lint              run ruff and mypy"
+	@echo "make benchmark         time the layer, the train steps and the linear model"
+	@echo "make install           only build $(VENV)"
+	@echo "make reproduce-STUDY   STUDY is one of: $(STUDIES)"
+	@echo "                       options: QUICK=1 DATA_DIR=folder OUT=folder ARGS='--seeds 3'"
+
+install: $(VENV)/.installed
+
+demo: $(VENV)/.installed
+	@$(BIN)/edropout demo $(OUT_FLAG)
+
+$(STUDIES:%=reproduce-%): reproduce-%: $(VENV)/.installed
+	@$(BIN)/edropout reproduce $* $(QUICK_FLAG) $(DATA_FLAG) $(OUT_FLAG) $(ARGS)
+
+test: $(VENV)/.installed-test
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+lint: $(VENV)/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(VENV)/.installed-benchmark
+	$(BIN)/python -m experiments.benchmarks.layer
+	$(BIN)/python -m experiments.benchmarks.step
+	$(BIN)/python -m experiments.benchmarks.linear
+
+$(VENV)/.installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("edropout needs Python 3.11 or newer. Name one, as in: make demo PYTHON=python3.12")'
+	@echo "Installing edropout into $(VENV), with jax for $(ACCELERATOR). This takes a minute or two."
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable . "jax[$(ACCELERATOR)]"
+	@touch $@
+
+$(VENV)/.installed-%: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@

@@ -1,0 +1,6 @@
+"""`python -m edropout`."""
+
+from edropout.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""Process-wide settings, which suit a command but which a library must leave alone."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import jax
+
+from edropout._errors import InputError
+from edropout.networks._allocator import keep_freed_memory
+
+
+def prepare_process() -> None:
+    """Tune the allocator, and keep compiled programs for the next command."""
+    keep_freed_memory()
+    if jax.config.jax_compilation_cache_dir is not None:
+        return
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "edropout-compiled"
+    with contextlib.suppress(OSError):
+        cache.mkdir(parents=True, exist_ok=True)
+    if os.access(cache, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", str(cache))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def join_cluster(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    """Start `jax.distributed`, which finds what is not given from Slurm, MPI or a TPU pod."""
+    given = None not in (coordinator, processes, process_id)
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            cluster_detection_method="deactivate" if given else None,
+        )
+    except ValueError as error:
+        raise InputError(
+            f"Cannot join the other processes: {error} Give --coordinator HOST:PORT, --processes "
+            "and --process-id."
+        ) from None

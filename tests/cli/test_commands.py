@@ -1,0 +1,99 @@
+"""The commands, called in this process."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+from sklearn.datasets import dump_svmlight_file
+
+from edropout import linear
+from edropout.cli import _process, main
+from tests.data.samples import write_mnist
+
+
+@pytest.fixture
+def edropout(monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr(_process, "prepare_process", lambda: None)
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, fails=False):
+        monkeypatch.setattr(sys, "argv", ["edropout", *command.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        assert bool(stop.value.code) == fails, stop.value.code
+        return stop.value.code if fails else " ".join(capsys.readouterr().out.split())
+
+    return run
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def write_sparse(path, rows, seed):
+    rng = np.random.default_rng(seed)
+    features = rng.normal(size=(rows, 12)) * np.geomspace(3, 0.1, 12)
+    dump_svmlight_file(features, np.where(features[:, 0] > 0, 2, 1), str(path), zero_based=False)
+    return features
+
+
+def test_train_takes_flags_over_the_config(edropout, tmp_path):
+    write_mnist(tmp_path / "data")
+    (tmp_path / "run.toml").write_text("steps = 9\nbatch-size = 16\nevaluations = 3")
+    said = edropout("train mnist --data-dir data --config run.toml --steps 4 --dropout standard")
+    out = tmp_path / "runs/mnist-standard-seed0"
+    result = read(out / "result.json")
+    assert (result["steps"], result["settings"]["batch_size"]) == (4, 16)
+    assert f"test error {result['test_error']:.2%}" in said
+    assert "subset" in said
+    assert (out / "curves.png").exists()
+    assert "after 4 steps" in edropout(f"report {out}")
+    command = "train mnist --data-dir data --config run.toml --dropout standard --learning-rate 1e9"
+    assert "learning_rate was 0.01" in edropout(command, fails=True)
+    assert "diverged" in edropout(f"{command} --out other", fails=True)
+
+
+def test_linear(edropout, tmp_path):
+    write_sparse(tmp_path / "toy.train", 300, 0)
+    features = write_sparse(tmp_path / "toy.test", 100, 1)
+    edropout("linear toy.train --test toy.test --epochs 2 --learning-rate 0.1 --out out")
+    predicted = linear.load_model(tmp_path / "out/model.npz").predict(features)
+    error = np.mean(predicted != np.where(features[:, 0] > 0, 2, 1))
+    assert read(tmp_path / "out/result.json")["test_error"] == pytest.approx(error)
+    assert error < 0.2
+
+
+def test_reproduce_linear_on_the_users_files(edropout, tmp_path):
+    (tmp_path / "data").mkdir()
+    write_sparse(tmp_path / "data/toy.train", 200, 0)
+    command = "reproduce linear --data-dir data --seeds 3 --epochs 1 --learning-rates 0.01,0.1"
+    assert "Runs to do: 30" in edropout(f"{command} --estimate")
+    assert not (tmp_path / "runs").exists()
+    assert 'data-dependent is "over 10% better"' in edropout(command)
+    (study,) = read(tmp_path / "runs/linear/summary.json")["studies"]
+    assert [arm["seeds"] for arm in study["arms"].values()] == [[0, 1, 2]] * 6
+    assert study["arms"]["standard-matched"]["curves"]["noise"]["mean"][0] == pytest.approx(
+        study["arms"]["data-dependent"]["curves"]["noise"]["mean"][0], 0.05
+    )
+    tuning = read(tmp_path / "runs/linear/sets/toy/tuning/none/step-0.1/result.json")
+    assert (tuning["test_error"], tuning["trained_on"], tuning["scored_on"]) == (None, 128, 32)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train imagenet", "cifar100"),
+        ("train mnist --rate 2", "rate must be"),
+        ("train mnist --config missing.toml", "--config"),
+        ("reproduce cifar100 --quick", "make demo"),
+        ("reproduce mnist --seeds 2 --seed 1", "not both"),
+        ("report .", "no study"),
+        ("download imagenet", "real-sim"),
+        ("download mnist", "make demo"),
+        ("linear missing.txt", "missing.txt"),
+    ],
+)
+def test_faults_get_one_message_and_leave_no_run(edropout, tmp_path, command, message):
+    assert message in edropout(command, fails=True)
+    assert not (tmp_path / "runs").exists()

@@ -1,0 +1,73 @@
+"""The command as real processes: killed, and two at a time."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from edropout.runs import RunFolder
+from tests.data.samples import write_mnist
+
+TRAIN = "train mnist --steps 40 --batch-size 16 --evaluations 8"
+
+
+@pytest.fixture
+def start(tmp_path):
+    write_mnist(tmp_path / "data")
+    started = []
+
+    def start(arguments):
+        command = [
+            sys.executable,
+            "-m",
+            "edropout",
+            *f"{TRAIN} --data-dir data {arguments}".split(),
+        ]
+        direct = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
+        started.append(subprocess.Popen(command, cwd=tmp_path, env=direct))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+def kill_after_two_evaluations(out, *processes):
+    while len(RunFolder(out).metrics()) < 2:
+        assert processes[0].poll() is None
+        time.sleep(0.02)
+    for process in processes:
+        process.kill()
+        process.wait()
+    assert RunFolder(out).result() is None
+
+
+def test_a_killed_run_resumes_exactly_and_two_processes_agree_with_one(start, tmp_path):
+    def pair(options):
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            cluster = f"--coordinator 127.0.0.1:{free.getsockname()[1]} --processes 2"
+        outs = enumerate(["pair", "unused"])
+        return [start(f"{cluster} --process-id {i} --out {out} {options}") for i, out in outs]
+
+    assert start("--out whole").wait(300) == 0
+    assert list(Path(os.environ["XDG_CACHE_HOME"]).glob("edropout-compiled/jit_step*"))
+
+    kill_after_two_evaluations(tmp_path / "killed", start("--out killed --checkpoint-seconds 0"))
+    assert start("--out killed").wait(300) == 0
+    whole, killed = (tmp_path / name / "metrics.jsonl" for name in ("whole", "killed"))
+    assert killed.read_bytes() == whole.read_bytes()
+
+    kill_after_two_evaluations(tmp_path / "pair", *pair("--checkpoint-seconds 0"))
+    assert [process.wait(300) for process in pair("")] == [0, 0]
+    assert not (tmp_path / "unused").exists()
+    shared = RunFolder(tmp_path / "pair").metrics()
+    assert [line["step"] for line in shared] == list(range(5, 41, 5))
+    first = json.loads(whole.read_text().splitlines()[0])
+    assert shared[0]["test_loss"] == pytest.approx(first["test_loss"], 1e-3)

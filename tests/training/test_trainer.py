@@ -1,0 +1,133 @@
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax import export
+
+from edropout._errors import InputError
+from edropout.training._layout import MeshLayout
+from edropout.training._recipes import RECIPES
+from edropout.training._step import Inputs, Learner, build_network
+from edropout.training._trainer import Trainer
+from tests.training.tiny import TINY, images
+
+ONE_DEVICE = jax.devices()[:1]
+
+
+def trained(settings, data, devices=None, steps=3):
+    trainer = Trainer(settings, data, devices)
+    while trainer.step < steps:
+        trainer.advance(steps)
+    return trainer
+
+
+def assert_close(first, second, tolerance):
+    def compare(a, b):
+        np.testing.assert_allclose(a, b, atol=tolerance * np.abs(b).max() + 1e-7)
+
+    jax.tree.map(compare, first, second)
+
+
+def test_steps_match_momentum_sgd_by_hand():
+    settings = replace(TINY, dropout="none", shift=0, steps=2, cut_at=0.5, bias_factor=2.0)
+    settings, data = replace(settings, decay_fc=0.5, decay_conv=0.1), images(train=16)
+    trainer = Trainer(settings, data, ONE_DEVICE)
+    params = trainer.snapshot()["params"]
+    pixels = data.train.images[:, 2:26, 2:26] - np.float32(data.train.images.mean())
+
+    @jax.jit
+    @jax.grad
+    def gradient(params):
+        logits = build_network(trainer.settings, 10).apply({"params": params}, pixels)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, data.train.labels).mean()
+
+    velocity = jax.tree.map(np.zeros_like, params)
+    for step_size in (0.01, 0.001):
+        for name, slope in jax.device_get(gradient(params)).items():
+            decay = 0.5 if name.startswith("fc") else 0.1
+            push = {
+                "kernel": slope["kernel"] + decay * params[name]["kernel"],
+                "bias": 2 * slope["bias"],
+            }
+            velocity[name] = {k: 0.9 * velocity[name][k] - step_size * push[k] for k in push}
+        params = jax.tree.map(np.add, params, velocity)
+        trainer.advance(2)
+    assert_close(trainer.snapshot()["velocity"], velocity, 1e-3)
+    assert_close(trainer.snapshot()["params"], params, 1e-3)
+
+
+@pytest.fixture(scope="module")
+def batch_norm_case():
+    settings = replace(RECIPES["batchnorm"], dropout="batchnorm", batch_size=8, shift=1, flip=True)
+    settings, data = (
+        replace(settings, learning_rate=1e-4),
+        images(shape=(32, 32, 3), train=16, test=13),
+    )
+    single = trained(settings, data, ONE_DEVICE)
+    return settings, data, single.snapshot(), single.evaluate(0)
+
+
+@pytest.mark.parametrize("parallel", ["jit", "pmap"])
+def test_four_devices_match_one(batch_norm_case, parallel):
+    settings, data, state, metrics = batch_norm_case
+    trainer = trained(replace(settings, parallel=parallel), data)
+    assert len(trainer.state.step.sharding.device_set) == 4
+    assert_close(trainer.snapshot(), state, 2e-3)
+    line = trainer.evaluate(0)
+    for name in ("train_loss", "test_loss", "test_error"):
+        assert line[name] == pytest.approx(metrics[name], 1e-4)
+
+
+def test_pmap_pools_the_moments_and_draws_a_mask_for_each_device():
+    trainer = trained(replace(TINY, dropout="evolutional", parallel="pmap"), images(), steps=1)
+    assert trainer.learner.network.dropout().axis_name == trainer.layout.axis_name == "batch"
+    own_key = trainer.layout.compile(lambda _: trainer.layout.own_key(jax.random.PRNGKey(0)))
+    assert len(np.unique(own_key(np.zeros(4)), axis=0)) == 4
+    copies = np.asarray(trainer.state.params["fc2"]["kernel"])
+    assert (copies == copies[0]).all()
+
+
+def test_an_epoch_visits_each_image_once():
+    trainer = Trainer(TINY, images())
+    first, second = (np.asarray(trainer.learner.shuffle(trainer.inputs, epoch)) for epoch in (0, 1))
+    assert sorted(first.ravel()) == sorted(second.ravel()) == list(range(64))
+    assert (first != second).any()
+
+
+def test_many_steps_in_one_call_match_single_steps():
+    fused = Trainer(TINY, images())
+    fused.steps_per_call = 3
+    calls = 0
+    while fused.step < 6:
+        fused.advance(6)
+        calls += 1
+    assert calls == 3
+    assert_close(fused.snapshot(), trained(TINY, images(), steps=6).snapshot(), 1e-3)
+
+
+def test_a_batch_must_divide_among_the_devices():
+    with pytest.raises(InputError, match="--batch-size 12"):
+        Trainer(replace(TINY, batch_size=10), images())
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_recipe_lowers_for_accelerators(recipe, platform):
+    settings = replace(RECIPES[recipe], dtype="bfloat16")
+    learner = Learner(settings, 10, MeshLayout(tuple(ONE_DEVICE)))
+    array, size = jax.ShapeDtypeStruct, settings.image_size
+    whole, real = array((), jnp.int32), array((), jnp.float32)
+    data = (
+        array((256, size, size, 3), jnp.uint8),
+        array((256,), jnp.int32),
+        array((3,), jnp.float32),
+    )
+    inputs = Inputs(*data, whole, real, whole)
+    state = jax.eval_shape(learner.initial_state, inputs)
+    arguments = state, inputs, array((2, 128), jnp.int32), whole
+    exported = export.export(jax.jit(learner.steps), platforms=[platform])(*arguments)
+    assert "bf16" in exported.mlir_module()
+    assert {str(aval.dtype) for aval in exported.out_avals} == {"float32", "int32"}
