@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from edropout._checks import is_traced
+
 
 def as_vector(values: ArrayLike, name: str, size: int | None = None) -> jax.Array:
     """Return one float for each feature."""
@@ -13,6 +15,15 @@ def as_vector(values: ArrayLike, name: str, size: int | None = None) -> jax.Arra
         features = "each feature" if size is None else f"each of the {size} features"
         raise ValueError(f"{name} needs one entry for {features}, but has shape {vector.shape}.")
     return vector
+
+
+def as_magnitudes(values: ArrayLike, name: str, size: int | None = None) -> jax.Array:
+    """Return moments or probabilities. Invalid ones raise, or give NaN when traced."""
+    vector = as_vector(values, name, size)
+    valid = jnp.all(jnp.isfinite(vector) & (vector >= 0))
+    if not is_traced(valid) and not valid:
+        raise ValueError(f"{name} must be finite and non-negative. Look for NaN in the data.")
+    return jnp.where(valid, vector, jnp.nan)
 
 
 def as_examples(x: ArrayLike) -> jax.Array:
@@ -25,7 +36,7 @@ def as_examples(x: ArrayLike) -> jax.Array:
 
 def positive(value: ArrayLike, name: str) -> jax.Array:
     """Return `value` as floats, refusing it if it is known not to be positive."""
-    if not isinstance(value, jax.core.Tracer) and not np.all(np.asarray(value) > 0):
+    if not is_traced(value) and not np.all(np.asarray(value) > 0):
         raise ValueError(f"{name} must be positive, not {value}.")
     # A Python count may be too large for the int32 that JAX would make of it.
     return _as_floats(float(value) if isinstance(value, int) else value)
@@ -33,12 +44,10 @@ def positive(value: ArrayLike, name: str) -> jax.Array:
 
 def over_probabilities(squares: jax.Array, probs: ArrayLike) -> jax.Array:
     """Divide the last axis by the normalised `probs`; a silent feature never drawn gives 0."""
-    probs = as_vector(probs, "probs", squares.shape[-1])
-    valid = jnp.all(jnp.isfinite(probs) & (probs >= 0)) & jnp.any(probs > 0)
-    if not isinstance(valid, jax.core.Tracer) and not valid:
-        raise ValueError("probs must be finite and non-negative, and not all zero.")
+    probs = as_magnitudes(probs, "probs", squares.shape[-1])
+    probs = jnp.where(probs.sum() == 0, 1, probs)  # all zeros mean equal, as for `sample_mask`
     probs = jnp.broadcast_to(probs / probs.sum(), squares.shape)
-    return jnp.where(valid, squares / jnp.where((probs == 0) & (squares == 0), 1, probs), jnp.nan)
+    return squares / jnp.where((probs == 0) & (squares == 0), 1, probs)
 
 
 def _as_floats(values: ArrayLike) -> jax.Array:

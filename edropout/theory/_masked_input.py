@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from edropout.theory._arguments import as_vector, over_probabilities, positive
+from edropout.theory._arguments import as_magnitudes, as_vector, over_probabilities, positive
 
 
 def mask_covariance(x: ArrayLike, probs: ArrayLike, k: int) -> jax.Array:
@@ -35,5 +35,5 @@ def expected_squared_norm(moments: ArrayLike, probs: ArrayLike, k: int) -> jax.A
         >>> print(theory.expected_squared_norm([9.0, 1.0], [0.75, 0.25], k=2))
         13.0
     """
-    moments, draws = as_vector(moments, "moments"), positive(k, "k")
+    moments, draws = as_magnitudes(moments, "moments"), positive(k, "k")
     return (over_probabilities(moments, probs).sum() + (draws - 1) * moments.sum()) / draws

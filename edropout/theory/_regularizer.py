@@ -5,7 +5,13 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from edropout._sampling import sample_mask
-from edropout.theory._arguments import as_examples, as_vector, over_probabilities, positive
+from edropout.theory._arguments import (
+    as_examples,
+    as_magnitudes,
+    as_vector,
+    over_probabilities,
+    positive,
+)
 
 
 def regularizer(weights: ArrayLike, x: ArrayLike, probs: ArrayLike, k: int) -> jax.Array:
@@ -56,7 +62,8 @@ def monte_carlo_regularizer(
 
     estimate = jax.lax.map(excess_loss, jax.random.split(key, samples)).mean()
     # As in the closed forms: no mask is unbiased for a feature that matters and is never drawn.
-    return jnp.where(jnp.any((probs == 0) & jnp.any(terms != 0, axis=0)), jnp.inf, estimate)
+    never_drawn = jnp.isinf(over_probabilities(jnp.abs(terms).max(axis=0), probs))
+    return jnp.where(jnp.any(never_drawn), jnp.inf, estimate)
 
 
 def tight_regularizer_bound(
@@ -90,7 +97,7 @@ def regularizer_bound(
         >>> print(theory.regularizer_bound([3.0, 1.0], [1.0, 1.0], [0.5, 0.5], k=2))
         1.25
     """
-    moments = as_vector(moments, "moments")
+    moments = as_magnitudes(moments, "moments")
     weights = as_vector(weights, "weights", moments.size)
     spread = jnp.sum(over_probabilities(moments, probs) - moments)
     return jnp.sum(weights**2) * spread / (8 * positive(k, "k"))
