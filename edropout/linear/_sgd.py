@@ -19,7 +19,7 @@ from scipy import sparse
 _BLOCK_ENTRIES = 2**17
 _BLOCK_ROWS = 2**13
 _ALIGNMENT = 64
-_READS_AT_ONCE = 4
+_READS_AT_ONCE = 6
 _WRITES_AT_ONCE = 2
 
 
@@ -41,7 +41,7 @@ class Descent:
         width = _power_of_two(max(1024, self._columns))
         self._program = _compile(width, self._capacity)
         with _float64():
-            self._state = jax.device_put(np.zeros((width, 2)), _cpu())
+            self._state = jnp.zeros((width, 2), np.float64, device=_cpu()).block_until_ready()
 
     def blocks(self, order: np.ndarray) -> Iterator[np.ndarray]:
         """Cut a sequence of row numbers into pieces that `advance` can take."""

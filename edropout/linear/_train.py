@@ -3,14 +3,18 @@
 import itertools
 import math
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from edropout.linear._examples import Examples
 from edropout.linear._masks import Masks
 from edropout.linear._sgd import Descent
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -81,14 +85,20 @@ def _visit(
     descent: Descent, examples: Examples, order: np.ndarray, masks: Masks, rng: np.random.Generator
 ) -> None:
     """Step through `order`. Masks do not depend on the weights, so they are drawn a block ahead."""
+    blocks = map(examples.take, descent.blocks(order))
+    masked = ((block, masks.apply(rng, block.rows)) for block in blocks)
+    for block, values in masked if masks.scheme is None else _one_ahead(masked):
+        descent.advance(block.rows, values, block.signs)
+
+
+def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Yield the items, while another thread works out the next."""
     with ThreadPoolExecutor(1) as worker:
-        running: list[Future[None]] = []
-        for block in map(examples.take, descent.blocks(order)):
-            values = masks.apply(rng, block.rows)
-            if running:
-                running.pop().result()
-            running.append(worker.submit(descent.advance, block.rows, values, block.signs))
-        running.pop().result()
+        item = next(items, None)
+        while item is not None:
+            coming = worker.submit(lambda: next(items, None))
+            yield item
+            item = coming.result()
 
 
 def _stretches(steps: int, evaluations: int) -> list[int]:
