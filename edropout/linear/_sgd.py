@@ -137,7 +137,7 @@ def _at(array: jax.Array, index: jax.Array) -> jax.Array:
 
 def _padded(array: np.ndarray, size: int, dtype: type) -> np.ndarray:
     """Copy `array` to memory that is aligned for XLA, which then makes no copy of its own."""
-    memory = np.zeros(size + _ALIGNMENT, dtype)
+    memory: np.ndarray = np.zeros(size + _ALIGNMENT, dtype)
     padded = memory[-memory.ctypes.data % _ALIGNMENT // memory.itemsize :][:size]
     padded[: array.size] = array
     return padded
