@@ -18,8 +18,8 @@ from rich.console import Console
 from rich.table import Table
 
 from edropout._arms import NETWORK_ARMS
+from edropout.cli._process import prepare_process
 from edropout.data import ImageData, Split
-from edropout.networks._allocator import keep_freed_memory
 from edropout.training._recipes import RECIPES
 from edropout.training._trainer import Trainer
 from experiments.benchmarks.torch_twin import twin
@@ -184,7 +184,7 @@ def main() -> None:
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}. Choose from: {', '.join(CASES)}.")
     if not options.stock_allocator:
-        keep_freed_memory()
+        prepare_process()
     if jax.default_backend() != "cpu" and not torch.cuda.is_available():
         parser.error("PyTorch has no GPU. Install its CUDA build, or set JAX_PLATFORMS=cpu.")
 
