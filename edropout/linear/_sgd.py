@@ -115,7 +115,7 @@ def _descend(
 
 @functools.cache
 def _compile(width: int, capacity: int) -> jax.stages.Compiled:
-    on_cpu = jax.sharding.SingleDeviceSharding(_cpu())
+    on_cpu = jax.device_put(np.int32(0), _cpu()).sharding
     arguments = [
         ((width, 2), np.float64),
         ((capacity,), np.int32),
