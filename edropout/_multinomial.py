@@ -39,8 +39,13 @@ def share_tickets(probs: Array) -> Array:
 
 def owners_by_search(shares: Array, tickets: Array) -> Array:
     """Find each ticket's feature by bisection: few kernels, which suits accelerators."""
-    ends = jnp.cumsum(shares)
-    return jnp.searchsorted(ends, tickets, side="right", method="scan_unrolled").astype(jnp.int32)
+    levels = (shares.size - 1).bit_length()
+    ends = jnp.cumsum(jnp.pad(shares, (0, 2**levels - shares.size)))
+    low = jnp.zeros_like(tickets)
+    # Written out, because jnp.searchsorted fails under shard_map in jax 0.7.
+    for level in reversed(range(levels)):
+        low = _narrow(ends, tickets, low, jnp.uint32(2**level))
+    return low.astype(jnp.int32)
 
 
 def owners_by_alias(shares: Array, tickets: Array) -> Array:
@@ -85,11 +90,17 @@ def _first_above(ascending: Array, values: Array) -> Array:
     row_start = lax.broadcasted_iota(jnp.uint32, values.shape, 0) * size
 
     def halve(level: Array, low: Array) -> Array:
-        step = jnp.uint32(size // 2) >> level.astype(jnp.uint32)
-        probe = _look_up(ascending.ravel(), row_start + low + step - 1)
-        return jnp.where(probe <= values, low + step, low)
+        return _narrow(
+            ascending.ravel(), values, low, jnp.uint32(size // 2) >> level.astype(jnp.uint32)
+        )
 
-    return lax.fori_loop(0, size.bit_length() - 1, halve, jnp.zeros_like(values))
+    low = jnp.zeros_like(values) + row_start
+    return lax.fori_loop(0, size.bit_length() - 1, halve, low) - row_start
+
+
+def _narrow(ascending: Array, values: Array, low: Array, step: Array) -> Array:
+    """One step of bisection."""
+    return jnp.where(_look_up(ascending, low + step - 1) <= values, low + step, low)
 
 
 def _look_up(table: Array, indices: Array) -> Array:

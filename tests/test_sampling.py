@@ -79,6 +79,16 @@ def test_search_gives_each_feature_its_run_of_tickets():
     assert _multinomial.owners_by_search(shares, tickets).tolist() == [1, 1, 3, 3, 4]
 
 
+@pytest.mark.parametrize("size", [1, 2, 64, 1153])
+def test_search_matches_numpy(size):
+    shares = _multinomial.share_tickets(
+        jnp.array(np.random.default_rng(0).dirichlet(np.ones(size)))
+    )
+    tickets = jax.random.bits(KEY, (3, 1000)) >> 1
+    expected = np.searchsorted(np.cumsum(np.asarray(shares)), tickets, side="right")
+    np.testing.assert_array_equal(jax.jit(_multinomial.owners_by_search)(shares, tickets), expected)
+
+
 @pytest.mark.parametrize("shape", [(), (5,), (3, 1, 7), (0, 2)])
 def test_random_words_are_those_of_jax(shape):
     key = jax.random.fold_in(KEY, 12)

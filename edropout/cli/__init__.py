@@ -1,18 +1,20 @@
 """The `edropout` command: it parses arguments and prints."""
 
 import sys
+from collections.abc import Sequence
 
 from edropout._errors import InputError
+from edropout.cli._commands import app
+from edropout.cli._process import prepare_process
+
+_INTERRUPTED = 130
 
 
-def main() -> None:
-    """Run the command line, turning faults that the user can mend into one message."""
-    from edropout.cli._commands import app
-    from edropout.cli._process import prepare_process
-
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command, by default the process's own. Any failure raises `SystemExit`."""
     try:
         prepare_process()
-        app(prog_name="edropout")
+        app(arguments, prog_name="edropout")
     except InputError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
@@ -20,6 +22,7 @@ def main() -> None:
             f"Error: {error}. Check the free space and permissions; the same command then resumes."
         )
     except SystemExit as stop:
-        if stop.code == 130:
+        if stop.code == _INTERRUPTED:
             print("Interrupted. The same command resumes.", file=sys.stderr)
-        raise
+        if stop.code:
+            raise

@@ -23,8 +23,9 @@ def say(text: str, style: str | None = None) -> None:
 
 
 def _console() -> Console:
-    width = None if Console().is_terminal else _LOG_WIDTH
-    return Console(markup=False, highlight=False, emoji=False, width=width)
+    width = None if Console(force_jupyter=False).is_terminal else _LOG_WIDTH
+    # A notebook gets plain lines too: live bars there would need ipywidgets.
+    return Console(force_jupyter=False, markup=False, highlight=False, emoji=False, width=width)
 
 
 def duration(seconds: float) -> str:

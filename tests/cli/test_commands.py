@@ -1,28 +1,27 @@
 """The commands, called in this process."""
 
 import json
-import sys
 
 import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
-from edropout import linear
-from edropout.cli import _process, main
+from edropout import cli, linear
 from tests.data.samples import write_mnist
 
 
 @pytest.fixture
 def edropout(monkeypatch, capsys, tmp_path):
-    monkeypatch.setattr(_process, "prepare_process", lambda: None)
+    monkeypatch.setattr(cli, "prepare_process", lambda: None)
     monkeypatch.chdir(tmp_path)
 
     def run(command, fails=False):
-        monkeypatch.setattr(sys, "argv", ["edropout", *command.split()])
+        if not fails:
+            cli.main(command.split())
+            return " ".join(capsys.readouterr().out.split())
         with pytest.raises(SystemExit) as stop:
-            main()
-        assert bool(stop.value.code) == fails, stop.value.code
-        return stop.value.code if fails else " ".join(capsys.readouterr().out.split())
+            cli.main(command.split())
+        return stop.value.code
 
     return run
 

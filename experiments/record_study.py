@@ -1,0 +1,18 @@
+"""Run a study, and keep its summary and plots under results/NAME.
+
+Usage: python -m experiments.record_study NAME STUDY [flags of `edropout reproduce`]
+"""
+
+import sys
+from pathlib import Path
+
+from edropout.cli import main as edropout
+from experiments.recording import record_report
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    name, *arguments = sys.argv[1:]
+    out = Path("runs", name)
+    edropout(["reproduce", *arguments, "--out", str(out)])
+    record_report(name, out)

@@ -1,0 +1,39 @@
+import dataclasses
+import re
+from pathlib import Path
+
+import pytest
+
+from edropout.training._linear import LinearSettings
+from edropout.training._recipes import Settings
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/guide.md"])
+def test_examples_run(name):
+    blocks, namespace = examples(ROOT / name), {"__name__": __name__}
+    assert blocks
+    for block in blocks:
+        exec(compile(block, name, "exec", dont_inherit=True), namespace)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#\s]*)(?:#([^)]*))?\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+
+
+def test_every_setting_is_documented():
+    text = (ROOT / "docs/command-line.md").read_text()
+    fields = (*dataclasses.fields(Settings), *dataclasses.fields(LinearSettings))
+    assert [field.name for field in fields if f"`{field.name}`" not in text] == []
