@@ -73,7 +73,7 @@ def drain(stream: IO[bytes]) -> None:
 
 
 def _tar_members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
-    with _decompressed(file) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+    with decompressed(file) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
         for member in archive:
             if member.size > MAX_FILE_BYTES:
                 raise _too_large(f"{member.name} in {file.name}")
@@ -92,7 +92,7 @@ def _zip_members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
 
 def _read_blob(where: str, file: IO[bytes]) -> Blob:
     # Twice, because some servers compress a `.gz` again and some browsers save that.
-    content = _decompressed(_decompressed(file)).read(MAX_FILE_BYTES + 1)
+    content = decompressed(decompressed(file)).read(MAX_FILE_BYTES + 1)
     if len(content) > MAX_FILE_BYTES:
         raise _too_large(where)
     if not content:
@@ -102,7 +102,7 @@ def _read_blob(where: str, file: IO[bytes]) -> Blob:
     return Blob(where, content)
 
 
-def _decompressed(file: IO[bytes]) -> IO[bytes]:
+def decompressed(file: IO[bytes]) -> IO[bytes]:
     """Go by content, not by name: browsers decompress a download and keep its `.gz`."""
     for compression in COMPRESSIONS.values():
         if _starts_with(file, compression.magic):

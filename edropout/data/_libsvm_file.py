@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from edropout._errors import InputError
-from edropout.data._containers import READ_ERRORS, _decompressed
+from edropout.data._containers import READ_ERRORS, decompressed
 from edropout.data._libsvm_lines import MAX_INDEX, LineError, Rules, tidy_line
 
 _PIECE_CHARACTERS = 2**20
@@ -31,7 +31,7 @@ class SparseSplit:
 def open_text(path: Path) -> Iterator[IO[str]]:
     """Open a file as text, whatever its compression, byte-order mark and line ends."""
     with path.open("rb") as file:
-        stream: Any = _decompressed(file)
+        stream: Any = decompressed(file)
         is_utf16 = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         # Comments may be in any encoding.
         with io.TextIOWrapper(stream, "utf-16" if is_utf16 else "utf-8-sig", "replace") as text:

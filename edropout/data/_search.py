@@ -40,7 +40,7 @@ def survey(folder: Path, layouts: Sequence[Layout], archive_stem: str) -> Survey
     wanted = {name for layout in layouts for name in layout.files}
     archive_name = re.compile(f"({archive_stem}){_ARCHIVE_ENDING}")
     pieces: list[Path] = []
-    for files in _files_by_depth(folder):
+    for files in files_by_depth(folder):
         names = {file.path: standard_name(file.name) for file in files}
         level = [Path(path) for path, name in names.items() if name in wanted]
         level = sorted(filter(_is_plausible, level))
@@ -53,7 +53,7 @@ def survey(folder: Path, layouts: Sequence[Layout], archive_stem: str) -> Survey
     return Survey(_scattered_copy(pieces, layouts), pieces)
 
 
-def _files_by_depth(folder: Path) -> Iterator[list[os.DirEntry[str]]]:
+def files_by_depth(folder: Path) -> Iterator[list[os.DirEntry[str]]]:
     folders = [str(folder)]
     visited = set()  # links can lead to one folder twice
     for _ in range(MAX_DEPTH + 1):

@@ -12,7 +12,7 @@ from edropout.data._folders import existing_folder, folder_or_cache, tell
 from edropout.data._libsvm_file import open_text
 from edropout.data._libsvm_lines import looks_like_example
 from edropout.data._libsvm_names import parse_name
-from edropout.data._search import _files_by_depth
+from edropout.data._search import files_by_depth
 
 SparseFiles = tuple[Path, Path | None]
 
@@ -79,7 +79,7 @@ def _sets_in(folder: Path) -> dict[str, SparseFiles]:
 def _group_files(folder: Path) -> dict[tuple[Path, str], dict[str | None, Path]]:
     """Return the files of each folder and stem by role, the nearest first."""
     groups: dict[tuple[Path, str], dict[str | None, Path]] = defaultdict(dict)
-    for files in _files_by_depth(folder):
+    for files in files_by_depth(folder):
         paths = [Path(file.path) for file in files if not file.name.endswith(PARTIAL_SUFFIX)]
         # Of two copies, the unpacked one is the quicker to read.
         for path in sorted(paths, key=lambda path: (path.suffix in COMPRESSIONS, path)):

@@ -37,8 +37,8 @@ class Network(nn.Module):
         table: the layers, such as `TABLES["cifar100"]`.
         classes: the number of logits.
         dropout: None, or a factory such as `functools.partial(flax.linen.Dropout, 0.5)`.
-        initializer: `"gaussian"` for the table's deviations, or `"he"` for `sqrt(2 / fan_in)`,
-            divided by 64 in the first layer for the pixels' range. Biases start at zero.
+        initializer: `"gaussian"` for the table's deviations, or `"he"` for `sqrt(2 / fan_in)` in all
+            but the last layer, with the pixels divided by 64. Biases start at zero.
         activation: `"relu"` or `"sigmoid"`.
         batch_norm: switches on the table's batch-norm rows, and drops the convolutions' biases.
         dtype: what the layers compute in. The weights are always float32.
@@ -70,6 +70,11 @@ class Network(nn.Module):
             )
         super().__post_init__()
 
+    @property
+    def pixel_scale(self) -> float:
+        """Shrinking the first layer's weights instead would make its steps far too long."""
+        return 1 / _PIXEL_DEVIATION if self.initializer == "he" else 1.0
+
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
         side = self.table.side
@@ -78,7 +83,7 @@ class Network(nn.Module):
                 f"This network takes images of shape (batch, {side}, {side}, channels), "
                 f"but got {images.shape}. Crop, pad or transpose them to fit."
             )
-        x = _to_maps(jnp.asarray(images, self.dtype))
+        x = _to_maps(jnp.asarray(images, self.dtype)) * self.pixel_scale
         for row in self.table.rows:
             x = self._apply_row(row, x, train)
         return x.astype(jnp.float32)
@@ -123,9 +128,9 @@ class Network(nn.Module):
         biased: bool = True,
     ) -> tuple[jax.Array, jax.Array | None]:
         std = row.std
-        if self.initializer == "he":
+        # Large first logits would push every hidden unit down, and kill most within a few steps.
+        if self.initializer == "he" and row is not self.table.rows[-1]:
             std = math.sqrt(2 / math.prod(shape[:-1]))
-            std /= _PIXEL_DEVIATION if row is self.table.rows[0] else 1
         bias_shape = (*positions, shape[-1]) if biased else None
         return _Weights((*positions, *shape), bias_shape, std, self.dtype, name=row.name)()
 

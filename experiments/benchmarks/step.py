@@ -104,7 +104,9 @@ def checked_twin(trainer: Trainer, images: np.ndarray) -> tuple[torch.nn.Module,
     with jax.default_matmul_precision("highest"):
         ours = np.asarray(jax.jit(network.apply)(variables, images))
     with torch.no_grad():
-        theirs = model.eval()(torch.tensor(images).permute(0, 3, 1, 2)).numpy()
+        theirs = model.eval()(
+            torch.tensor(images * network.pixel_scale).permute(0, 3, 1, 2)
+        ).numpy()
     gap = float(abs(ours - theirs).max() / abs(ours).max())
     if not gap < 1e-4:
         raise SystemExit(f"The twin of {settings.network} is off by {gap:.1e} of its logits.")
@@ -142,11 +144,12 @@ def measure(case: Case, seconds: float) -> dict[str, Any]:
     trainers = [
         Trainer(replace(settings, dropout=arm), data, jax.devices()[:1]) for arm in case.arms
     ]
-    side = trainers[0].learner.network.table.side
+    network = trainers[0].learner.network
+    side = network.table.side
     images = np.ascontiguousarray(data.test.images[:, :side, :side], np.float32) - 128
     model, gap = checked_twin(trainers[0], images[:8])
 
-    steppers = {"pytorch": torch_stepper(model, images, data.test.labels)}
+    steppers = {"pytorch": torch_stepper(model, images * network.pixel_scale, data.test.labels)}
     steppers |= dict(zip(("standard", "evolutional"), map(our_stepper, trainers), strict=False))
     times = time_in_turns(steppers, seconds)
     return {

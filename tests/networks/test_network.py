@@ -128,7 +128,7 @@ def test_batch_norm_has_no_weights_and_a_momentum_of_nine_tenths(variables):
     ("initializer", "deviations"),
     [
         ("gaussian", {"conv1": 1e-4, "conv2": 0.01, "local3": 0.04, "fc1": 0.01}),
-        ("he", {"conv1": (2 / 27) ** 0.5 / 64, "conv2": 1 / 6, "local3": 1 / 6, "fc1": 1 / 4}),
+        ("he", {"conv1": (2 / 27) ** 0.5, "conv2": 1 / 6, "local3": 1 / 6, "fc1": 0.01}),
     ],
 )
 def test_initial_weights(initializer, deviations):
