@@ -14,13 +14,14 @@ OUT_FLAG = $(if $(OUT),--out $(call path,$(OUT)))
 DATA_FLAG = $(if $(DATA_DIR),--data-dir $(call path,$(DATA_DIR)))
 QUICK_FLAG = $(if $(filter-out 0 no false,$(QUICK)),--quick)
 
-.PHONY: help install demo test lint benchmark $(STUDIES:%=reproduce-%)
+.PHONY: help install demo test lint benchmark record $(STUDIES:%=reproduce-%)
 
 help:
 	@echo "make demo              standard against evolutional dropout on bundled digits"
 	@echo "make test              run the tests"
 	@echo "make lint              run ruff and mypy"
 	@echo "make benchmark         time the layer, the train steps and the linear model"
+	@echo "make record            on a GPU: the full studies and benchmarks, into experiments/results"
 	@echo "make install           only build $(VENV)"
 	@echo "make reproduce-STUDY   STUDY is one of: $(STUDIES)"
 	@echo "                       options: QUICK=1 DATA_DIR=folder OUT=folder ARGS='--seeds 3'"
@@ -45,6 +46,13 @@ benchmark: $(VENV)/.installed-benchmark
 	$(BIN)/python -m experiments.benchmarks.layer
 	$(BIN)/python -m experiments.benchmarks.step
 	$(BIN)/python -m experiments.benchmarks.linear
+
+record: $(VENV)/.installed
+	$(BIN)/python -m experiments.record_study cifar100 cifar100 $(DATA_FLAG)
+	$(MAKE) benchmark
+	for study in mnist cifar10 batchnorm svhn; do \
+	    $(BIN)/python -m experiments.record_study $$study $$study $(DATA_FLAG) || exit; \
+	done
 
 $(VENV)/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("edropout needs Python 3.11 or newer. Name one, as in: make demo PYTHON=python3.12")'

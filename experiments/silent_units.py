@@ -10,7 +10,6 @@ unequal probabilities keep large weights, and make the penalty a ridge again.
 import argparse
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,17 +22,19 @@ from jax import Array
 from matplotlib.figure import Figure
 
 import edropout
-from edropout.training._images import Selection, select_images
-from experiments.head import head_settings, load_features
+from edropout.data import load_images
+from experiments.patch_features import patch_features
 from experiments.recording import record
 
-UNITS, BATCH, EPOCHS, SEEDS, LEARNING_RATE = 128, 128, 8, 3, 0.005
+UNITS, BATCH, EPOCHS, HELD_OUT = 128, 128, 10, 5000
+LEARNING_RATES, SEEDS = (0.005, 0.01, 0.02, 0.04), (0, 1, 2)
+Run = dict[str, list[float]]
 Dropout = Callable[[Array, Array], Array]
 """From a key and (batch, units) to (masks, batch, units)."""
 
 
-def standard(key: Array, x: Array) -> Array:
-    return jnp.asarray(nn.Dropout(0.5, deterministic=False).apply({}, x, rng=key))[None]
+def standard(key: Array, x: Array, rate: float = 0.5) -> Array:
+    return jnp.asarray(nn.Dropout(rate, deterministic=False).apply({}, x, rng=key))[None]
 
 
 def evolutional(key: Array, x: Array, masks: int = 1, **options: Any) -> Array:
@@ -50,10 +51,11 @@ def gradient_through_p(key: Array, x: Array) -> Array:
 FIXED_MOMENTS = np.geomspace(1, 30, UNITS) ** 2
 
 VARIANTS: dict[str, Dropout] = {
+    "none": functools.partial(standard, rate=0.0),
     "standard": standard,
     "evolutional": evolutional,
-    "mean of 16 masks (smaller kicks)": functools.partial(evolutional, masks=16),
-    "fixed unequal p (no lasso)": functools.partial(evolutional, moments=FIXED_MOMENTS),
+    "mean of 8 masks": functools.partial(evolutional, masks=8),
+    "fixed unequal p": functools.partial(evolutional, moments=FIXED_MOMENTS),
     "gradient through p": gradient_through_p,
     "smoothing 0.5": functools.partial(evolutional, smoothing=0.5),
     "bernoulli": functools.partial(evolutional, scheme="bernoulli"),
@@ -61,7 +63,7 @@ VARIANTS: dict[str, Dropout] = {
 
 
 class Head(nn.Module):
-    """Returns the logits for each mask, and the dropout layer's input."""
+    """Table 4 from fc1 on. Returns the logits for each mask, and the dropout layer's input."""
 
     @nn.compact
     def __call__(self, x: Array, drop: Callable[[Array], Array] = lambda x: x[None]) -> Any:
@@ -70,76 +72,85 @@ class Head(nn.Module):
         return dense(100)(nn.relu(dense(UNITS)(drop(hidden)))), hidden
 
 
-def run_variant(dropout: Dropout, data: Selection) -> dict[str, Any]:
-    """Train each seed. Return the silent share after every epoch, and the final error."""
-    x, held_out = (
-        ((split.images.reshape(len(split.labels), -1) - data.channel_means[None]) / 64)
-        for split in (data.train, data.scored)
-    )
-    head = Head()
-    optimizer = optax.sgd(LEARNING_RATE, momentum=0.9)
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+def step(
+    dropout: Dropout, state: Any, key: Array, step_size: float, x: Array, labels: Array
+) -> Any:
+    def loss(params: Any) -> Array:
+        logits, _ = Head().apply(params, x, functools.partial(dropout, mask_key))
+        repeated = jnp.broadcast_to(labels, logits.shape[:2])
+        return optax.softmax_cross_entropy_with_integer_labels(logits, repeated).mean()
 
-    @functools.partial(jax.jit, donate_argnums=(0, 1))
-    def step(params: Any, state: Any, key: Array, count: int, x: Array, labels: Array) -> Any:
-        def loss(params: Any) -> Array:
-            logits, _ = head.apply(
-                params, x, functools.partial(dropout, jax.random.fold_in(key, count))
-            )
-            repeated = jnp.broadcast_to(labels, logits.shape[:2])
-            return optax.softmax_cross_entropy_with_integer_labels(logits, repeated).mean()
+    params, momentum, count = state
+    mask_key = jax.random.fold_in(key, count)
+    updates, momentum = optax.sgd(step_size, 0.9).update(jax.grad(loss)(params), momentum)
+    return optax.apply_updates(params, updates), momentum, count + 1
 
-        updates, state = optimizer.update(jax.grad(loss)(params), state)
-        return optax.apply_updates(params, updates), state
 
-    silent, errors = np.zeros((SEEDS, EPOCHS)), np.zeros(SEEDS)
-    for seed in range(SEEDS):
-        order, (init_key, mask_key) = (
-            np.random.default_rng(seed),
-            jax.random.split(jax.random.key(seed)),
-        )
-        params = head.init(init_key, x[:1])
-        state = optimizer.init(params)
-        for epoch in range(EPOCHS):
-            batches = order.permutation(len(x))[: len(x) // BATCH * BATCH].reshape(-1, BATCH)
-            for count, rows in enumerate(batches, start=epoch * len(batches)):
-                params, state = step(
-                    params, state, mask_key, count, x[rows], data.train.labels[rows]
-                )
-            logits, hidden = map(np.asarray, head.apply(params, held_out))
-            silent[seed, epoch] = np.mean(~hidden.any(0))
-        errors[seed] = np.mean(logits[0].argmax(1) != data.scored.labels)
-    return {"silent": silent.round(4).tolist(), "validation_errors": errors.tolist()}
+def train(dropout: Dropout, step_size: float, seed: int, x: np.ndarray, y: np.ndarray) -> Run:
+    """Train on all but the first rows, and score on those after every epoch."""
+    init_key, mask_key = jax.random.split(jax.random.key(seed))
+    params = jax.jit(Head().init)(init_key, x[:1])
+    state = params, optax.sgd(step_size, 0.9).init(params), jnp.int32(0)
+    order = np.random.default_rng(seed)
+    run: Run = {"silent": [], "error": []}
+    for epoch in range(EPOCHS):
+        rows = HELD_OUT + order.permutation(len(x) - HELD_OUT)
+        size = step_size if epoch < 0.8 * EPOCHS else step_size / 10
+        for batch in rows[: len(rows) // BATCH * BATCH].reshape(-1, BATCH):
+            state = step(dropout, state, mask_key, size, x[batch], y[batch])
+        logits, hidden = map(np.asarray, Head().apply(state[0], x[:HELD_OUT]))
+        run["silent"].append(round(float(np.mean(~hidden.any(0))), 4))
+        run["error"].append(round(float(np.mean(logits[0].argmax(1) != y[:HELD_OUT])), 4))
+    return run
+
+
+def study(dropout: Dropout, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
+    """One seed at every step size, then the other seeds at the best."""
+    sweep = [train(dropout, size, SEEDS[0], x, y) for size in LEARNING_RATES]
+    best = int(np.argmin([run["error"][-1] for run in sweep]))
+    repeats = [train(dropout, LEARNING_RATES[best], seed, x, y) for seed in SEEDS[1:]]
+    return {"sweep": sweep, "learning_rate": LEARNING_RATES[best], "runs": [sweep[best], *repeats]}
 
 
 def plot(results: dict[str, dict[str, Any]]) -> Figure:
-    figure = Figure(figsize=(8.5, 3.8), layout="constrained")
-    axes, epochs = figure.subplots(), np.arange(1, EPOCHS + 1)
+    figure = Figure(figsize=(12, 4), layout="constrained")
+    silent, error, curves = figure.subplots(1, 3)
     for name, result in results.items():
-        silent = 100 * np.array(result["silent"])
-        axes.plot(epochs, silent.mean(0), ".-", label=name)
-        axes.fill_between(epochs, silent.min(0), silent.max(0), alpha=0.15, lw=0)
-    axes.set(
-        xlabel="Epoch", ylabel="Silent units, %", title="Table 4's head: mean and range over seeds"
+        for axes, metric in ((silent, "silent"), (error, "error")):
+            finals = [100 * run[metric][-1] for run in result["sweep"]]
+            axes.semilogx(LEARNING_RATES, finals, ".-", label=name)
+            axes.set_xticks(LEARNING_RATES, map(str, LEARNING_RATES))
+            axes.minorticks_off()
+        mean = 100 * np.mean([run["error"] for run in result["runs"]], axis=0)
+        curves.plot(range(1, EPOCHS + 1), mean, ".-")
+    silent.set(xlabel="Step size", ylabel="Silent units at the end, %")
+    error.set(xlabel="Step size", ylabel="Validation error at the end, %")
+    curves.set(xlabel="Epoch", ylabel="Validation error at the best step size, %")
+    figure.suptitle("Table 4's head on fixed features of CIFAR-100")
+    figure.legend(
+        *silent.get_legend_handles_labels(), loc="outside lower center", ncols=8, frameon=False
     )
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside right center", frameon=False)
     return figure
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Ablations on evolutional dropout's silent units.")
     parser.add_argument("--data-dir", type=Path)
-    features = load_features(parser.parse_args().data_dir)
-    data = select_images(features, replace(head_settings(), validation=0.1))
+    images, labels = load_images("cifar100", parser.parse_args().data_dir).train
+    order = np.random.default_rng(0).permutation(len(labels))
+    x, y = patch_features(images[order]), labels[order]
     results = {}
     for name, dropout in VARIANTS.items():
-        results[name] = result = run_variant(dropout, data)
-        silent, errors = np.array(result["silent"])[:, -1], np.array(result["validation_errors"])
+        results[name] = result = study(dropout, x, y)
+        errors = [run["error"][-1] for run in result["runs"]]
+        silent = ", ".join(f"{run['silent'][-1]:.0%}" for run in result["sweep"])
         print(
-            f"{name}: {silent.mean():.0%} silent, error {errors.mean():.1%} ± {errors.std(ddof=1):.1%}",
+            f"{name}: silent {silent}; at step size {result['learning_rate']} "
+            f"error {np.mean(errors):.1%} ± {np.std(errors, ddof=1):.1%}",
             flush=True,
         )
-    path = record("silent-units", {"learning_rate": LEARNING_RATE, "variants": results})
+    path = record("silent-units", {"learning_rates": LEARNING_RATES, "variants": results})
     plot(results).savefig(path.with_suffix(".png"), dpi=110)
 
 

@@ -15,12 +15,12 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/guide.md"])
-def test_examples_run(name):
-    blocks, namespace = examples(ROOT / name), {"__name__": __name__}
-    assert blocks
-    for block in blocks:
-        exec(compile(block, name, "exec", dont_inherit=True), namespace)
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": __name__}
+    for block in examples(page):
+        exec(compile(block, page.name, "exec", dont_inherit=True), namespace)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
