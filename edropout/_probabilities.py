@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -66,7 +67,8 @@ def optimal_probabilities(
     scales = jnp.sqrt(lax.stop_gradient(widen(_checks.check_magnitudes("moments", moments))))
     smoothing = _checks.check_fraction("smoothing", smoothing)
     if weights is not None:
-        sizes = abs(weights) if hasattr(weights, "shape") else jnp.abs(jnp.asarray(weights))
+        sizes: Any = weights
+        sizes = abs(sizes if hasattr(sizes, "shape") else jnp.asarray(sizes))
         sizes = lax.stop_gradient(widen(_checks.check_magnitudes("abs(weights)", sizes)))
         if sizes.shape != scales.shape:
             raise ValueError(

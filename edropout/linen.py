@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import flax.linen as nn
+import jax.numpy as jnp
 from flax import traverse_util
 from jax import Array
 from jax.typing import ArrayLike
@@ -105,10 +106,11 @@ def layer_moments(
                 )
         return call(*args, **kwargs)
 
+    kwargs["mutable"] = True
     with nn.intercept_methods(sow_moments):
-        _, state = model.apply(variables, *args, **(kwargs | {"mutable": True}))
+        _, state = model.apply(variables, *args, **kwargs)
     return {
-        "/".join(path[:-1]): sum(calls) / len(calls)
+        "/".join(path[:-1]): jnp.stack(calls).mean(0)
         for path, calls in traverse_util.flatten_dict(state.get("intermediates", {})).items()
         if path[-1] == _SOWN
     }

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import Any, TypeVar
 
+import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 from jax.typing import ArrayLike
@@ -139,12 +140,18 @@ def replace_dropouts(
         )
     _checks.check_scheme(scheme)
     _checks.check_fraction("smoothing", smoothing)
+    options = {
+        "scheme": scheme,
+        "feature_axes": feature_axes,
+        "axis_name": axis_name,
+        "smoothing": smoothing,
+    }
     for layer in _dropouts(model).values():
         if type(layer) is nnx.Dropout:
             # Changing the class keeps every reference to a shared layer valid.
             object.__setattr__(layer, "__class__", EvolutionalDropout)
-            layer.scheme, layer.feature_axes = scheme, feature_axes
-            layer.axis_name, layer.smoothing = axis_name, smoothing
+            for name, value in options.items():
+                setattr(layer, name, value)
     return model
 
 
@@ -172,7 +179,7 @@ def layer_moments(model: nnx.Module, *args: Any, **kwargs: Any) -> dict[str, Arr
         object.__setattr__(layer, "__class__", _sowing_subclass(type(layer)))
     copy(*args, **kwargs)
     return {
-        path: sum(layer.sown_moments) / len(layer.sown_moments)
+        path: jnp.stack(list(layer.sown_moments)).mean(0)
         for path, layer in _dropouts(copy).items()
         if hasattr(layer, "sown_moments")
     }

@@ -75,9 +75,8 @@ class Display:
             if bar.disable and time.monotonic() - logged > _LOG_SECONDS:
                 logged, left = time.monotonic(), bar.tasks[0].time_remaining
                 remaining = f", {duration(left)} left" if left else ""
-                say(
-                    f"{self._numbered(label)}: step {step} of {steps}{remaining}  {_scores(metrics)}"
-                )
+                place = f"step {step} of {steps}{remaining}"
+                say(f"{self._numbered(label)}: {place}  {_scores(metrics)}")
 
         with contextlib.nullcontext() if bar.disable else bar:
             yield on_step

@@ -13,7 +13,7 @@ from edropout.networks._allocator import keep_freed_memory
 def prepare_process() -> None:
     """Tune the allocator, and keep compiled programs for the next command."""
     keep_freed_memory()
-    if jax.config.jax_compilation_cache_dir is not None:
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "edropout-compiled"
     with contextlib.suppress(OSError):

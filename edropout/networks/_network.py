@@ -37,8 +37,8 @@ class Network(nn.Module):
         table: the layers, such as `TABLES["cifar100"]`.
         classes: the number of logits.
         dropout: None, or a factory such as `functools.partial(flax.linen.Dropout, 0.5)`.
-        initializer: `"gaussian"` for the table's deviations, or `"he"` for `sqrt(2 / fan_in)` in all
-            but the last layer, with the pixels divided by 64. Biases start at zero.
+        initializer: `"gaussian"` for the table's deviations, or `"he"` for `sqrt(2 / fan_in)` in
+            all but the last layer, with the pixels divided by 64. Biases start at zero.
         activation: `"relu"` or `"sigmoid"`.
         batch_norm: switches on the table's batch-norm rows, and drops the convolutions' biases.
         dtype: what the layers compute in. The weights are always float32.

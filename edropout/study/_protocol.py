@@ -29,8 +29,8 @@ class Study:
 
     def __init__(self, plan: Plan, task: Task, out: Path) -> None:
         self.plan, self.folder = plan, StudyFolder(out)
-        self.task: Any = task
-        self.settings = self.task.settle(plan.settings)
+        self.task = task
+        self.settings = task.settle(plan.settings)
         self.grid = sorted(plan.learning_rates)
 
     def run(self, observer: Observer, *, estimate_only: bool = False) -> None:

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 
@@ -15,6 +15,18 @@ from edropout.training._recipes import Settings
 from edropout.training._trainer import Trainer
 
 _TIMED_CALLS = 5
+
+
+class Task(Protocol):
+    """A kind of model on one data set."""
+
+    @property
+    def kind(self) -> str: ...
+    @property
+    def data(self) -> ImageData | SparseData: ...
+    def settle(self, settings: Any) -> Any: ...
+    def run(self, settings: Any, out: Path, on_step: OnStep, *, wait: bool) -> Any: ...
+    def estimate_seconds(self, settings: Any) -> tuple[float, float]: ...
 
 
 @dataclass(frozen=True)
@@ -68,6 +80,3 @@ class LinearTask:
         started = time.perf_counter()
         fit_linear(epoch, self.data)
         return 0.0, (time.perf_counter() - started) * settings.epochs
-
-
-Task = NetworkTask | LinearTask

@@ -34,9 +34,8 @@ class TrainedModel:
         network = build_network(settings, self._classes)
 
         def probabilities(variables: Any, images: jax.Array, means: jax.Array) -> jax.Array:
-            return jax.nn.softmax(
-                network.apply(variables, centred(images, means, network.table.side))
-            )
+            logits: Any = network.apply(variables, centred(images, means, network.table.side))
+            return jax.nn.softmax(logits)
 
         self._probabilities = jax.jit(probabilities)
 

@@ -175,7 +175,8 @@ class Learner:
         }
         rules["bias"] = optax.scale(-step_size * settings.bias_factor)
         kinds = traverse_util.path_aware_map(
-            lambda path, _: "bias" if path[1] == "bias" else path[0].rstrip("0123456789"), gradients
+            lambda path, _: "bias" if path[1] == "bias" else str(path[0]).rstrip("0123456789"),
+            gradients,
         )
         descent = optax.partition(rules, kinds)
         pushes, _ = descent.update(gradients, descent.init(state.params), state.params)
