@@ -13,8 +13,11 @@ from edropout._probabilities import optimal_probabilities, second_moments
 from edropout._sampling import sample_counts, sample_mask
 
 if TYPE_CHECKING:
+    from edropout import cli as cli
+    from edropout import data as data
     from edropout import linear as linear
     from edropout import linen as linen
+    from edropout import networks as networks
     from edropout import nnx as nnx
     from edropout import theory as theory
     from edropout import training as training
@@ -28,7 +31,7 @@ __all__ = [
     "second_moments",
 ]
 
-_SUBMODULES = ("linear", "linen", "nnx", "theory", "training")
+_SUBMODULES = ("cli", "data", "linear", "linen", "networks", "nnx", "theory", "training")
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -21,8 +21,17 @@ def draw(key: Array, probs: Array, k: int, shape: tuple[int, ...]) -> tuple[Arra
     """Return counts of shape `shape + (d,)`, and each feature's expected count."""
     shares = share_tickets(probs)
     tickets = computed_once(lambda key: random_words(key, (*shape, k)) >> (32 - TICKET_BITS), key)
-    owners = lax.platform_dependent(shares, tickets, cpu=owners_by_alias, default=owners_by_search)
-    return _tally(owners, probs.size), shares.astype(probs.dtype) * (k / TICKETS)
+
+    def on_cpu(shares: Array, tickets: Array) -> Array:
+        # Narrow counters halve the memory that the scatter walks through.
+        counter = jnp.uint16 if k < 2**16 else jnp.int32
+        return _tally(owners_by_alias(shares, tickets), probs.size, counter)
+
+    def on_accelerator(shares: Array, tickets: Array) -> Array:
+        return _tally(owners_by_search(shares, tickets), probs.size, jnp.int32)
+
+    counts = lax.platform_dependent(shares, tickets, cpu=on_cpu, default=on_accelerator)
+    return counts, shares.astype(probs.dtype) * (k / TICKETS)
 
 
 def share_tickets(probs: Array) -> Array:
@@ -107,14 +116,12 @@ def _look_up(table: Array, indices: Array) -> Array:
     return table.at[indices].get(mode="promise_in_bounds")
 
 
-def _tally(owners: Array, features: int) -> Array:
+def _tally(owners: Array, features: int, counter: type) -> Array:
     """Count the last axis's values. Batch axes stay apart, so that they stay sharded."""
-    # Narrow counters halve the memory that the scatter walks through.
-    counter = jnp.uint16 if owners.shape[-1] < 2**16 else jnp.uint32
 
     def count(row: Array) -> Array:
         return jnp.zeros(features, counter).at[row].add(1, mode="promise_in_bounds")
 
     for _ in owners.shape[:-1]:
         count = jax.vmap(count)
-    return count(owners)
+    return count(owners).astype(jnp.int32)

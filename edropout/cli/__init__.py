@@ -13,7 +13,8 @@ _INTERRUPTED = 130
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, by default the process's own. Any failure raises `SystemExit`."""
     try:
-        prepare_process()
+        if arguments is None:  # the process is ours, and not a notebook's
+            prepare_process()
         app(arguments, prog_name="edropout")
     except InputError as error:
         sys.exit(f"Error: {error}")

@@ -116,6 +116,8 @@ def show_report(sections: list[Section], files: list[Path]) -> None:
             console.print(table)
         console.print(*section.notes, sep="\n")
         console.print(*section.verdicts, sep="\n", style="bold")
-    console.print(f"\n{RULE}\n", style="dim")
+    if not all(section.quick for section in sections):
+        console.print(f"\n{RULE}", style="dim")
+    console.print()
     for path in files:
         say(f"Wrote {path}")

@@ -11,10 +11,19 @@ import typer
 from edropout._errors import InputError
 from edropout.runs import read_config
 
+
+def _at_home(path: Path | None) -> Path | None:
+    """A shell leaves the ~ in --out=~/runs."""
+    return path and path.expanduser()
+
+
 DataDir = Annotated[
     Path | None, typer.Option(help="Where the data's files are, or should be downloaded to.")
 ]
-Out = Annotated[Path | None, typer.Option(help="The folder to write; by default under runs/.")]
+Out = Annotated[
+    Path | None,
+    typer.Option(help="The folder to write; by default under runs/.", callback=_at_home),
+]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings. Flags override it.")]
 CheckpointSeconds = Annotated[float, typer.Option(min=0, help="The time between checkpoints.")]
 

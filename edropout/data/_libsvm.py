@@ -103,7 +103,7 @@ def _align(parts: list[SparseSplit], first_index: int) -> list[SparseSplit]:
 
 def _hold_out(whole: SparseSplit, seed: int) -> list[SparseSplit]:
     """Shuffle, since files are often sorted by class, and keep both classes for training."""
-    order = np.random.default_rng(seed).permutation(whole.labels.size)
+    order = np.random.RandomState(seed).permutation(whole.labels.size)
     first_of_class = np.unique(whole.labels[order], return_index=True)[1]
     spare = np.delete(np.arange(order.size), first_of_class)
     if not spare.size:

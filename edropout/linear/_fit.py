@@ -131,7 +131,7 @@ def fit(
 
     def masks_for(data: TrainingSet) -> Masks:
         d = int(features or data.non_empty.size)
-        return plan_masks(arm, data, d, float(rate), float(smoothing or arm.smoothing))
+        return plan_masks(arm, data, d, float(rate), float(smoothing))
 
     masks = masks_for(data)
     if learning_rate == "auto":

@@ -48,7 +48,7 @@ def plan_masks(arm: Arm, data: TrainingSet, features: int, rate: float, smoothin
     if arm.scheme is None or rate == 0 or used == 0:
         return Masks(None, np.empty(0), features, 1.0)
 
-    even_share = smoothing if arm.weighted else 1.0
+    even_share = arm.smoothing_for(smoothing)
     scales = np.sqrt(data.moments)
     probs = np.full(features, even_share / features)
     probs[:used] += (1 - even_share) / scales.sum() * scales

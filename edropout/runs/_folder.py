@@ -11,6 +11,7 @@ from edropout._environment import describe_environment
 from edropout._errors import InputError
 from edropout._files import PARTIAL_SUFFIX, write_atomically, write_json
 from edropout.runs._manifest import FORMAT, claim_folder, locked, read_stored
+from edropout.runs._settings import defaults_of
 
 _OUTPUTS = ("metrics.jsonl", "result.json", "checkpoints", "model.npz", "curves.png", "curves.pdf")
 
@@ -27,7 +28,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claim(
-        self, kind: str, settings: dict[str, Any], data: dict[str, Any], *, wait: bool = False
+        self, kind: str, settings: Any, data: dict[str, Any], *, wait: bool = False
     ) -> Iterator[None]:
         """Take the folder for this run, refusing it if it is busy or holds other work."""
         with locked(self.path, wait=wait) as held:
@@ -35,8 +36,10 @@ class RunFolder:
                 raise FolderBusyError(
                     f"Another run is using {self.path}. Wait for it, or choose another --out."
                 )
-            content = {"kind": kind, "settings": settings, "data": data}
-            claim_folder(self.path / "run.json", content, _OUTPUTS)
+            content = {"kind": kind, "settings": vars(settings), "data": data}
+            claim_folder(
+                self.path / "run.json", content, (*_OUTPUTS, "study.json"), defaults_of(settings)
+            )
             for name in _OUTPUTS:
                 for leftover in self.path.glob(f".{name}.*{PARTIAL_SUFFIX}"):
                     leftover.unlink()
@@ -47,12 +50,12 @@ class RunFolder:
         return (self.path / "run.json").exists()
 
     def manifest(self) -> dict[str, Any]:
-        return read_stored(self.path / "run.json")
+        return read_stored(self.path / "run.json", ("kind", "settings", "data"))
 
     def result(self) -> dict[str, Any] | None:
         """The result, or None if the run is unfinished."""
         path = self.path / "result.json"
-        return read_stored(path) if path.exists() else None
+        return read_stored(path, ("settings", "data", "diverged")) if path.exists() else None
 
     def metrics(self) -> list[dict[str, Any]]:
         path = self.path / "metrics.jsonl"

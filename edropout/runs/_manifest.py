@@ -4,7 +4,8 @@ import contextlib
 import errno
 import fcntl
 import json
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -35,13 +36,20 @@ def locked(folder: Path, *, wait: bool) -> Iterator[bool]:
             # Some network and cloud drives have no locks; running there beats refusing.
             if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
                 raise
+            warnings.warn(
+                "This file system has no locks. Run only one job at a time in a folder.",
+                stacklevel=1,
+            )
         yield held
 
 
-def claim_folder(manifest: Path, content: dict[str, Any], outputs: Iterable[str]) -> None:
+def claim_folder(
+    manifest: Path, content: dict[str, Any], outputs: Iterable[str], defaults: Mapping[str, Any]
+) -> None:
     """Write the manifest of a new folder, or check that an old one was made for the same work.
 
     `content` has `settings` and `data`; `outputs` are the patterns of what the work will write.
+    A setting that is newer than the folder counts as having had its value in `defaults`.
     """
     folder = manifest.parent
     content = json.loads(json.dumps(content))
@@ -52,14 +60,14 @@ def claim_folder(manifest: Path, content: dict[str, Any], outputs: Iterable[str]
                 "Choose another --out, or move those away."
             )
         write_json(manifest, {"format": FORMAT, **content})
-    elif differences := _differences(read_stored(manifest), content):
+    elif differences := differences_from(read_stored(manifest), content, defaults):
         raise InputError(
             f"{folder} was started with other settings: {'; '.join(differences)}. "
             "Repeat the first command to resume it, or choose another --out."
         )
 
 
-def read_stored(path: Path) -> dict[str, Any]:
+def read_stored(path: Path, keys: Iterable[str] = ("kind", "settings")) -> dict[str, Any]:
     """Read one of our JSON files, refusing a foreign one or a later format."""
     try:
         content = json.loads(path.read_bytes())
@@ -70,6 +78,8 @@ def read_stored(path: Path) -> dict[str, Any]:
     except ValueError:
         content = None
     if not isinstance(content, dict) or not isinstance(content.get("format"), int):
+        content = {"format": 0}
+    if content["format"] <= FORMAT and not all(key in content for key in keys):
         raise InputError(
             f"{path} is damaged or was not written by edropout. Restore it or use another folder."
         )
@@ -81,8 +91,11 @@ def read_stored(path: Path) -> dict[str, Any]:
     return content
 
 
-def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
-    before, now = stored.get("settings", {}), wanted["settings"]
+def differences_from(
+    stored: dict[str, Any], wanted: dict[str, Any], defaults: Mapping[str, Any]
+) -> list[str]:
+    """Say how a stored manifest differs from the wanted one."""
+    before, now = {**defaults, **stored["settings"]}, wanted["settings"]
     if stored.get("kind") != wanted["kind"]:
         return [f"it holds a {stored.get('kind')} run, not a {wanted['kind']} one"]
     found = [

@@ -52,6 +52,11 @@ def check_settings(settings: Any) -> None:
         raise InputError(f"{field.name} must be {' or '.join(allowed)}, not {value!r}.")
 
 
+def defaults_of(settings: Any) -> dict[str, Any]:
+    """A new setting's default must keep the old behaviour, because old folders are read with it."""
+    return {field.name: field.default for field in dataclasses.fields(settings)}
+
+
 def with_changes(settings: _Settings, changes: Mapping[str, Any]) -> _Settings:
     """Return a copy with `changes` applied. An unknown name is an error."""
     known = vars(settings)

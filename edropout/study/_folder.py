@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edropout.runs import RunFolder, claim_folder, read_stored
-from edropout.runs._manifest import locked
+from edropout.runs import RunFolder, claim_folder, locked, read_stored
 
 PLOTS = ("curves", "step_sizes", "evolution")
 _OUTPUTS = (
@@ -27,10 +26,12 @@ class StudyFolder:
 
     path: Path
 
-    def claim(self, content: dict[str, Any]) -> None:
+    def claim(self, content: dict[str, Any], defaults: dict[str, Any]) -> None:
         """Start the study or check that it is the same one. Many jobs may then share the folder."""
         with locked(self.path, wait=True):
-            claim_folder(self.path / "study.json", content, (*_OUTPUTS, "sets"))
+            claim_folder(
+                self.path / "study.json", content, (*_OUTPUTS, "sets", "run.json"), defaults
+            )
 
     @property
     def started(self) -> bool:

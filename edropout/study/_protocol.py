@@ -1,11 +1,12 @@
 """The protocol: tune every arm alike on held-out data, then score paired seeds on the test set."""
 
 import contextlib
+import functools
 import statistics
 from pathlib import Path
 from typing import Any, Protocol
 
-from edropout.runs import FolderBusyError, RunFolder, with_changes
+from edropout.runs import FolderBusyError, RunFolder, defaults_of, with_changes
 from edropout.study._folder import StudyFolder
 from edropout.study._plans import BASELINE, MATCHED, Plan
 from edropout.study._tasks import Task
@@ -34,14 +35,17 @@ class Study:
         self.grid = sorted(plan.learning_rates)
 
     def run(self, observer: Observer, *, estimate_only: bool = False) -> None:
-        if not estimate_only:
-            self.folder.claim(self._manifest())
+        # An old folder is checked at once. A new one is made only after the settings have worked.
+        claim = functools.partial(self.folder.claim, self._manifest(), defaults_of(self.settings))
+        if self.folder.started:
+            claim()
         if pending := self._pending_arms():
             first = self._settings(self.plan.method, learning_rate=self.grid[0], validation=0.0)
             compiling, running = self.task.estimate_seconds(first)
             observer.estimated(len(pending), len(set(pending)) * compiling + len(pending) * running)
         if estimate_only:
             return
+        claim()
         for arm in self._tuned_arms():
             sweep = [
                 (

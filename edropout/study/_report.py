@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from edropout._errors import InputError
 from edropout._files import write_atomically, write_json
-from edropout.runs import RunFolder
+from edropout.runs import RunFolder, locked
 from edropout.study._folder import StudyFolder
 from edropout.study._summary import summarize
 from edropout.study._text import RULE, Section, as_markdown, describe
@@ -23,12 +23,14 @@ def write_report(path: Path) -> tuple[list[Section], list[Path]]:
             f"{path} holds no study and no run. Pass the --out folder of edropout reproduce, "
             "train or linear."
         )
-    manifest = folder.manifest()
-    if manifest["kind"] != "collection":
-        parts = [_write_one(folder)]
-    else:
-        parts = [_write_one(member) for member in folder.members()]
-        _write_files(path, manifest | {"studies": [summary for summary, _ in parts]}, parts)
+    # Under the lock, the job that writes last has seen every run that finished before it.
+    with locked(path, wait=True):
+        manifest = folder.manifest()
+        if manifest["kind"] != "collection":
+            parts = [_write_one(folder)]
+        else:
+            parts = [_write_one(member) for member in folder.members()]
+            _write_files(path, manifest | {"studies": [summary for summary, _ in parts]}, parts)
     plots = [plot for _, plots in parts for plot in plots]
     return [describe(summary) for summary, _ in parts], [
         path / "summary.md",

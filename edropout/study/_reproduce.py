@@ -24,7 +24,7 @@ def studies_of(
     sets, collection = find_sparse_sets(data_dir), StudyFolder(out)
     if claim:
         collection.claim(
-            {"kind": "collection", "settings": {"study": plan.name, "quick": plan.quick}}
+            {"kind": "collection", "settings": {"study": plan.name, "quick": plan.quick}}, {}
         )
     for name, files in sets.items():
         yield Study(plan, LinearTask(read_libsvm(*files)), collection.member(name).path)

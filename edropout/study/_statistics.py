@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 CLAIMED_GAIN, CLAIMED_SAVING = 0.1, 0.5
-MIN_SEEDS = 3
+MIN_SEEDS, MIN_EVALUATIONS = 3, 5
 SUPPORTED, NOT_SUPPORTED, UNDECIDED = "supported", "not supported", "too little evidence"
 
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from edropout._arms import LINEAR_ARMS, NETWORK_ARMS
-from edropout.runs import FORMAT
+from edropout._errors import InputError
+from edropout.runs import FORMAT, differences_from
 from edropout.study import _statistics as statistics
 from edropout.study._folder import StudyFolder
 from edropout.study._plans import BASELINE, MATCHED
@@ -19,6 +20,8 @@ def summarize(folder: StudyFolder) -> dict[str, Any]:
     manifest = folder.manifest()
     present = folder.arms()
     names = [arm for arm in _KNOWN_ARMS if arm in present] + sorted(present - set(_KNOWN_ARMS))
+    for arm in names:
+        _refuse_strangers(folder, manifest, arm)
     results = {arm: _finished(folder, arm) for arm in names}
     baseline = {seed: outcome for seed, (_, outcome) in results.get(BASELINE, {}).items()}
     grid = manifest["settings"]["learning_rates"]
@@ -36,6 +39,27 @@ def summarize(folder: StudyFolder) -> dict[str, Any]:
         "verdicts": _verdicts(manifest, arms),
         "arms": arms,
     }
+
+
+def _refuse_strangers(folder: StudyFolder, manifest: dict[str, Any], arm: str) -> None:
+    """Check that the arm's runs are this study's, as they may not be after folders are merged."""
+    shared = manifest["settings"] | {"dropout": BASELINE if arm == MATCHED else arm}
+    grid = shared.pop("learning_rates")
+    for name in ("study", "quick", *(["rate"] if arm == MATCHED else [])):
+        del shared[name]
+    expected = [(folder.tuning_run(arm, step), {"learning_rate": step}) for step in grid]
+    best = folder.best_learning_rate(arm, grid)
+    final = {"validation": 0.0} | ({} if best is None else {"learning_rate": best})
+    expected += [(run, final) for run in folder.final_runs(arm)]
+    for run, own in expected:
+        if run.started:
+            stored = run.manifest()
+            wanted = {"kind": stored["kind"], "settings": shared | own, "data": manifest["data"]}
+            if differences := differences_from(stored, wanted, shared):
+                raise InputError(
+                    f"{run.path} is not a run of this study: {'; '.join(differences)}. "
+                    "Move it away, and repeat the study's command."
+                )
 
 
 def _finished(folder: StudyFolder, arm: str) -> dict[int, tuple[dict[str, Any], Outcome]]:
@@ -105,20 +129,37 @@ def _curves(runs: list[list[dict[str, Any]]]) -> dict[str, Any]:
 
 
 def _verdicts(manifest: dict[str, Any], arms: dict[str, Any]) -> dict[str, dict[str, str]]:
-    method, baseline = arms.get(manifest["method"], {}), arms.get(BASELINE, {})
-    edges = [arm for arm in (BASELINE, manifest["method"]) if arms.get(arm, {}).get("at_edge")]
-
-    def verdict(estimate: str, claimed: float) -> dict[str, str]:
-        word, reason = statistics.judge(method.get(estimate), claimed, method.get("pairs", 0))
+    method = arms.get(manifest["method"], {})
+    claims = {
+        "over 10% better": ("gain", statistics.CLAIMED_GAIN),
+        "over 50% faster": ("to_final_error", statistics.CLAIMED_SAVING),
+    }
+    verdicts = {}
+    for claim, (measure, claimed) in claims.items():
+        word, reason = statistics.judge(method.get(measure), claimed, method.get("pairs", 0))
         if manifest["settings"]["quick"]:
             word, reason = statistics.UNDECIDED, "a quick run is no evidence on the paper's claim"
-        elif baseline.get("diverged"):
-            word, reason = statistics.UNDECIDED, "standard dropout diverged, so it is no baseline"
-        elif edges:
-            reason += f"; but the step size of {' and '.join(edges)} is at the edge of the grid"
-        return {"verdict": word, "reason": reason}
+        elif word != statistics.UNDECIDED and (doubt := _doubt(manifest, arms, word, measure)):
+            word, reason = statistics.UNDECIDED, f"{reason}, but {doubt}"
+        verdicts[claim] = {"verdict": word, "reason": reason}
+    return verdicts
 
-    return {
-        "over 10% better": verdict("gain", statistics.CLAIMED_GAIN),
-        "over 50% faster": verdict("to_final_error", statistics.CLAIMED_SAVING),
-    }
+
+def _doubt(manifest: dict[str, Any], arms: dict[str, Any], word: str, measure: str) -> str | None:
+    """Why an interval on one side of a claim still does not settle it."""
+    settings, method = manifest["settings"], manifest["method"]
+    loser = BASELINE if word == statistics.SUPPORTED else method
+    if arms[BASELINE]["diverged"]:
+        return "standard dropout diverged, so it is no baseline"
+    if len(settings["learning_rates"]) == 1:
+        return "the step size was not tuned"
+    if arms[loser]["at_edge"]:
+        return f"{loser} might do better beyond the edge of the grid"
+    if measure == "gain":
+        return None
+    if settings["evaluations"] < statistics.MIN_EVALUATIONS:
+        return f"speed takes {statistics.MIN_EVALUATIONS} evaluations to measure"
+    gain = arms[method]["gain"]
+    if word == statistics.SUPPORTED and gain and gain["high"] < 0:
+        return f"{method} then ends with a higher error"
+    return None

@@ -9,7 +9,8 @@ import jax
 
 from edropout.data import ImageData
 from edropout.data._libsvm import SparseData
-from edropout.training._linear import LinearSettings, fit_linear, train_linear
+from edropout.training._images import select_images
+from edropout.training._linear import LinearSettings, fit_linear, split_rows, train_linear
 from edropout.training._loop import CHECKPOINT_SECONDS, OnStep, train
 from edropout.training._recipes import Settings
 from edropout.training._trainer import Trainer
@@ -24,7 +25,9 @@ class Task(Protocol):
     def kind(self) -> str: ...
     @property
     def data(self) -> ImageData | SparseData: ...
-    def settle(self, settings: Any) -> Any: ...
+    def settle(self, settings: Any) -> Any:
+        """Check the settings against the data, and fix whatever depends on the device."""
+
     def run(self, settings: Any, out: Path, on_step: OnStep, *, wait: bool) -> Any: ...
     def estimate_seconds(self, settings: Any) -> tuple[float, float]: ...
 
@@ -36,6 +39,7 @@ class NetworkTask:
     kind = "network"
 
     def settle(self, settings: Settings) -> Settings:
+        select_images(self.data, settings)
         return settings.on_this_device()
 
     def run(self, settings: Settings, out: Path, on_step: OnStep, *, wait: bool) -> Any:
@@ -66,6 +70,7 @@ class LinearTask:
     kind = "linear"
 
     def settle(self, settings: LinearSettings) -> LinearSettings:
+        split_rows(settings, self.data)
         return settings
 
     def run(self, settings: LinearSettings, out: Path, on_step: OnStep, *, wait: bool) -> Any:

@@ -4,17 +4,20 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from edropout.study._plans import BASELINE, MATCHED
+from edropout.study._plans import BASELINE, MATCHED, STUDIES
 from edropout.study._statistics import MIN_SEEDS
 
 RULE = (
     "Rule: a claim is supported if the whole 95% interval (Student's t over paired seeds) lies "
-    "above it, and not supported if it lies below; otherwise, or with under "
-    f"{MIN_SEEDS} seeds, there is too little evidence. Better means a lower final test error, "
-    "relative to standard dropout's. Faster means fewer steps to reach the final error of standard "
-    "dropout's run with the same seed. A run that never does counts its whole length, so ≤ marks "
-    "an upper bound. The midway column does the same for standard dropout's error at half time."
+    "above it, and not supported if it lies below. Otherwise there is too little evidence, as "
+    f"there is with under {MIN_SEEDS} seeds or if the losing arm is not properly tuned. Better "
+    "means a lower final test error, relative to standard dropout's. Faster means fewer steps to "
+    "reach the final error of standard dropout's run with the same seed. A run that never does "
+    "counts its whole length, so ≤ marks an upper bound. The midway column does the same for "
+    "standard dropout's error at half time."
 )
+
+_Row = dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -26,93 +29,90 @@ class Section:
     tables: list[list[list[str]]]
     notes: list[str]
     verdicts: list[str]
+    quick: bool
 
 
 def describe(summary: dict[str, Any]) -> Section:
-    settings, data, arms = summary["settings"], summary["data"], summary["arms"]
-    length = (
-        f"{settings['steps']:,} steps" if "steps" in settings else f"{settings['epochs']} epochs"
-    )
-    subset = ", a subset of the published set" if data.get("complete") is False else ""
-    if settings.get("train_size"):
-        subset += f" (training limited to {settings['train_size']:,})"
-    introduction = [
-        f"{data['train_size']:,} training and {data['test_size']:,} test examples{subset}; "
-        f"{length} a run; on {' and '.join(summary['devices']) or 'no device yet'}."
-    ]
-    if settings["quick"]:
-        introduction.insert(
-            0, "Quick run: it shows that all works, and is no evidence on the paper's claim."
+    settings, arms = summary["settings"], summary["arms"]
+    tables = [[_error_row(name, arm, settings["quick"]) for name, arm in arms.items()]]
+    if not settings["quick"]:
+        tables.append(
+            [_speed_row(name, arm) for name, arm in arms.items() if arm["to_final_error"]]
         )
-    errors = [
-        [
-            "Arm",
-            "Step size",
-            "Seeds",
-            "Test error, %",
-            "Gain over standard, %",
-            "Noise",
-            "Silent, %",
-        ]
-    ]
-    errors += [_error_row(name, arm) for name, arm in arms.items()]
-    if "steps" not in settings:
-        errors = [row[:-1] for row in errors]
-    speeds = [
-        [
-            "Arm",
-            "Seeds at standard's final error",
-            "Steps",
-            "Seconds",
-            "Steps saved, %",
-            "Saved midway, %",
-        ]
-    ]
-    speeds += [_speed_row(name, arm) for name, arm in arms.items() if arm["to_final_error"]]
     return Section(
-        title=f"{settings['study']} study on {data['name']}",
-        introduction=introduction,
-        tables=[table for table in (errors, speeds) if len(table) > 1],
+        title=f"{settings['study']} study on {summary['data']['name']}",
+        introduction=_introduction(summary),
+        tables=[_without_empty_columns(rows) for rows in tables if rows],
         notes=_notes(arms, len(settings["learning_rates"])),
         verdicts=[
             f'{summary["method"]} is "{claim}": {found["verdict"]} ({found["reason"]}).'
             for claim, found in summary["verdicts"].items()
         ],
+        quick=settings["quick"],
     )
 
 
-def _error_row(name: str, arm: dict[str, Any]) -> list[str]:
+def _introduction(summary: dict[str, Any]) -> list[str]:
+    settings, data = summary["settings"], summary["data"]
+    unit = "steps" if "steps" in settings else "epochs"
+    subset = ", a subset of the published set" if data.get("complete") is False else ""
+    devices = " and ".join(summary["devices"]) or "no device yet"
+    lines = [
+        f"{data['train_size']:,} training and {data['test_size']:,} test examples{subset}; "
+        f"{settings[unit]:,} {unit} a run; on {devices}."
+    ]
+    if settings["quick"]:
+        return [
+            "Quick run: it shows that all works, and is no evidence on the paper's claim.",
+            *lines,
+        ]
+    usual = vars(STUDIES[settings["study"]].settings) if settings["study"] in STUDIES else {}
+    changes = [
+        f"{name} = {value}"
+        for name, value in settings.items()
+        if usual.get(name, value) not in (value, "auto")
+    ]
+    return [*lines, f"Changed from the full study: {', '.join(changes)}."] if changes else lines
+
+
+def _error_row(name: str, arm: dict[str, Any], quick: bool) -> _Row:
     step, curves = arm["learning_rate"], arm["curves"]
     error = _percent(arm["mean_error"], 2)
     if arm["error_spread"] is not None:
         error += f" ± {_percent(arm['error_spread'], 2)}"
     noise = curves.get("noise", {}).get("mean")
-    return [
-        name,
-        "-" if step is None else f"{step:g}{' (edge)' if arm['at_edge'] else ''}",
-        str(len(arm["seeds"])),
-        error,
-        "-" if name == BASELINE else _estimate(arm["gain"], 1),
-        f"{sum(noise) / len(noise):.2f}" if noise else "-",
-        _percent(curves["silent"]["mean"][-1], 0) if "silent" in curves else "-",
-    ]
+    return {
+        "Arm": name,
+        "Step size": "-" if step is None else f"{step:g}{' (edge)' if arm['at_edge'] else ''}",
+        "Seeds": str(len(arm["seeds"])),
+        "Test error, %": error,
+        "Gain over standard, %": "-" if quick or name == BASELINE else _estimate(arm["gain"], 1),
+        "Noise": f"{sum(noise) / len(noise):.2f}" if noise else "-",
+        "Silent, %": _percent(curves["silent"]["mean"][-1], 0) if "silent" in curves else "-",
+    }
 
 
-def _speed_row(name: str, arm: dict[str, Any]) -> list[str]:
+def _speed_row(name: str, arm: dict[str, Any]) -> _Row:
     final = arm["to_final_error"]
+    steps, seconds = final["steps"], final["seconds"]
 
     def saving(estimate: dict[str, Any]) -> str:
         bound = "≤ " if estimate["reached"] < arm["pairs"] else ""
         return "-" if name == BASELINE else bound + _estimate(estimate, 0)
 
-    return [
-        name,
-        f"{final['reached']} of {arm['pairs']}",
-        f"{final['steps']:,.0f}" if final["reached"] else "-",
-        f"{final['seconds']:.{0 if final['seconds'] >= 100 else 2}f}" if final["reached"] else "-",
-        saving(final),
-        saving(arm["to_midway_error"]),
-    ]
+    return {
+        "Arm": name,
+        "Seeds at standard's final error": f"{final['reached']} of {arm['pairs']}",
+        "Steps": f"{steps:,.0f}" if steps else "-",
+        "Seconds": f"{seconds:.{0 if seconds >= 100 else 2}f}" if steps else "-",
+        "Steps saved, %": saving(final),
+        "Saved midway, %": saving(arm["to_midway_error"]),
+    }
+
+
+def _without_empty_columns(rows: list[_Row]) -> list[list[str]]:
+    header = [name for name in rows[0] if any(row[name] != "-" for row in rows)]
+    return [header, *([row[name] for name in header] for row in rows)]
 
 
 def _notes(arms: dict[str, Any], grid_size: int) -> list[str]:
@@ -122,7 +122,10 @@ def _notes(arms: dict[str, Any], grid_size: int) -> list[str]:
     if grid_size == 1:
         notes.append("The step size was given, not tuned.")
     if any(arm["at_edge"] for arm in arms.values()):
-        notes.append("(edge): the best step size may lie beyond the grid. Widen --learning-rates.")
+        notes.append(
+            "(edge): the best step size may lie beyond the grid. Try wider --learning-rates in a "
+            "new --out."
+        )
     if (rate := arms.get(MATCHED, {}).get("rate")) is not None:
         notes.append(f"{MATCHED} is standard dropout at rate {rate:g}.")
     for name, arm in arms.items():

@@ -1,5 +1,6 @@
 """A run's checkpoints: Orbax arrays and a small JSON file, which appear together or not at all."""
 
+import contextlib
 import shutil
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,13 @@ from edropout._files import write_json
 from edropout.runs import FORMAT, read_stored
 
 
-def save_checkpoint(run: Path, arrays: dict[str, Any], progress: dict[str, Any]) -> None:
-    """Write a checkpoint, and only then remove the earlier one."""
+def save_checkpoint(
+    run: Path, arrays: dict[str, Any], progress: dict[str, Any], *, final: bool
+) -> None:
+    """Write a checkpoint, and only then remove earlier ones.
+
+    Until the end one stays as a spare, because a cloud drive may upload only half of the latest.
+    """
     folder = run.resolve() / "checkpoints"
     partial = folder / "partial"
     earlier = _complete(run)
@@ -30,16 +36,22 @@ def save_checkpoint(run: Path, arrays: dict[str, Any], progress: dict[str, Any])
             "is full, free some space. The same command resumes from the last checkpoint."
         ) from error
     partial.rename(folder / str(int(earlier[-1].name) + 1 if earlier else 1))
-    for old in earlier:
+    for old in earlier if final else earlier[:-1]:
         shutil.rmtree(old)
 
 
 def load_checkpoint(run: Path) -> tuple[dict[str, Any], dict[str, Any]] | None:
-    """Return the latest arrays and progress, or None if there is no checkpoint."""
+    """Return the latest readable arrays and progress, or None if there is no checkpoint."""
     if not (complete := _complete(run)):
         return None
-    latest = complete[-1]
-    progress = read_stored(latest / "progress.json")
+    for latest in reversed(complete[1:]):
+        with contextlib.suppress(InputError):
+            return _read(latest, run)
+    return _read(complete[0], run)
+
+
+def _read(latest: Path, run: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    progress = read_stored(latest / "progress.json", ("metrics",))
     try:
         with _checkpointer() as checkpointer:
             arrays = checkpointer.restore(latest / "state")

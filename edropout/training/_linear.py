@@ -10,6 +10,7 @@ import numpy as np
 
 from edropout import linear
 from edropout._arms import LINEAR_ARMS
+from edropout._errors import InputError
 from edropout.data._libsvm import SparseData
 from edropout.runs import RunFolder, check_settings, setting
 
@@ -50,7 +51,8 @@ def train_linear(
 ) -> dict[str, Any]:
     """Fit unless the folder is finished, and return the result. A fit is too short to resume."""
     folder = RunFolder(out)
-    with folder.claim("linear", vars(settings), data.provenance, wait=wait):
+    split_rows(settings, data)  # unusable settings must leave no folder behind
+    with folder.claim("linear", settings, data.provenance, wait=wait):
         if result := folder.result():
             return result
         started = time.perf_counter()
@@ -84,14 +86,24 @@ def train_linear(
         )
 
 
+def split_rows(settings: LinearSettings, data: SparseData) -> tuple[Any, Any]:
+    """Return (rows, labels) to train on, and to score on."""
+    rows, labels = data.train.features, data.train.labels
+    if not settings.validation:
+        return (rows, labels), (data.test.features, data.test.labels)
+    order = np.random.RandomState(0).permutation(len(labels))
+    held_out, kept = np.split(order, [max(1, round(settings.validation * len(labels)))])
+    if np.unique(labels[kept]).size < 2:
+        raise InputError(
+            f"Holding out {held_out.size} of {data.name}'s {len(labels)} training rows leaves "
+            "fewer than two classes. Lower --validation."
+        )
+    return (rows[kept], labels[kept]), (rows[held_out], labels[held_out])
+
+
 def fit_linear(settings: LinearSettings, data: SparseData) -> tuple[linear.Fit, int, int]:
     """Return the fit, and how many rows it was trained and scored on."""
-    rows, labels = data.train.features, data.train.labels
-    scored = (data.test.features, data.test.labels)
-    if settings.validation:
-        order = np.random.RandomState(0).permutation(len(labels))
-        held_out, kept = np.split(order, [max(1, round(settings.validation * len(labels)))])
-        scored, rows, labels = (rows[held_out], labels[held_out]), rows[kept], labels[kept]
+    (rows, labels), scored = split_rows(settings, data)
     options = {k: v for k, v in vars(settings).items() if k not in ("seed", "validation")}
     fitted = linear.fit(jax.random.key(settings.seed), rows, labels, test=scored, **options)
     return fitted, len(labels), len(scored[1])

@@ -58,9 +58,7 @@ def train(
         result = checkpoint = refusal = None
         if is_writer:
             try:
-                stack.enter_context(
-                    folder.claim("network", vars(settings), data.provenance, wait=wait)
-                )
+                stack.enter_context(folder.claim("network", settings, data.provenance, wait=wait))
                 result = folder.result()
                 checkpoint = None if result else load_checkpoint(out)
             except InputError as error:
@@ -147,7 +145,7 @@ class _Session:
             arrays = self.trainer.snapshot()
             if final:
                 del arrays["velocity"]
-            save_checkpoint(self.folder.path, arrays, vars(self.progress))
+            save_checkpoint(self.folder.path, arrays, vars(self.progress), final=final)
         self.saved_at = time.monotonic()
 
     def _outcome(self, diverged_at: int) -> dict[str, Any]:

@@ -12,7 +12,6 @@ from tests.data.samples import write_mnist
 
 @pytest.fixture
 def edropout(monkeypatch, capsys, tmp_path):
-    monkeypatch.setattr(cli, "prepare_process", lambda: None)
     monkeypatch.chdir(tmp_path)
 
     def run(command, fails=False):
@@ -87,6 +86,8 @@ def test_reproduce_linear_on_the_users_files(edropout, tmp_path):
         ("train mnist --config missing.toml", "--config"),
         ("reproduce cifar100 --quick", "make demo"),
         ("reproduce mnist --seeds 2 --seed 1", "not both"),
+        ("reproduce mnist --quick --dataset digits --batch-size 2000", "Lower --batch-size"),
+        ("reproduce mnist --quick --dataset digits --batch-size 10", "--batch-size 12"),
         ("report .", "no study"),
         ("download imagenet", "real-sim"),
         ("download mnist", "make demo"),

@@ -4,12 +4,13 @@ import pytest
 
 from edropout._errors import InputError
 from edropout.runs import FolderBusyError, RunFolder
+from edropout.training._recipes import Settings
 
 DATA = {"sha256": "abc"}
 
 
 def claim(path, steps=5, data=DATA, kind="network"):
-    with RunFolder(path).claim(kind, {"steps": steps}, data):
+    with RunFolder(path).claim(kind, Settings(steps=steps), data):
         pass
 
 
@@ -24,12 +25,27 @@ def test_changed_work_is_refused_by_name(tmp_path):
         claim(tmp_path, kind="linear")
 
 
-def test_two_runs_cannot_share_a_folder(tmp_path):
-    with RunFolder(tmp_path).claim("network", {"steps": 5}, DATA), pytest.raises(FolderBusyError):
+def test_a_setting_newer_than_the_folder_had_its_default(tmp_path):
+    claim(tmp_path)
+    stored = json.loads((tmp_path / "run.json").read_text())
+    del stored["settings"]["momentum"], stored["settings"]["steps"]
+    (tmp_path / "run.json").write_text(json.dumps(stored))
+    claim(tmp_path, steps=Settings().steps)
+    with pytest.raises(InputError, match="steps was 6000"):
         claim(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["run.json", "result.json", "metrics.jsonl", "curves.png"])
+def test_two_runs_cannot_share_a_folder(tmp_path):
+    with (
+        RunFolder(tmp_path).claim("network", Settings(steps=5), DATA),
+        pytest.raises(FolderBusyError),
+    ):
+        claim(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name", ["run.json", "result.json", "metrics.jsonl", "curves.png", "study.json"]
+)
 def test_the_users_files_are_not_overwritten(tmp_path, name):
     (tmp_path / name).write_text('{"mine": 1}')
     with pytest.raises(InputError, match=name):

@@ -39,7 +39,7 @@ class MadeUpTask:
 
     def run(self, settings, out, on_step, wait):
         folder, arm, step = RunFolder(out), settings.dropout, settings.learning_rate
-        with folder.claim("network", vars(settings), self.data.provenance, wait=wait):
+        with folder.claim("network", settings, self.data.provenance, wait=wait):
             if result := folder.result():
                 return result
             self.calls.append(settings)
@@ -94,9 +94,31 @@ def test_arms_are_tuned_alike_on_validation_data(tmp_path):
     assert arms["evolutional"]["gain"]["mean"] == pytest.approx(0.19 / 0.582)
     assert [found["verdict"] for found in summary["verdicts"].values()] == ["supported"] * 2
     text = (tmp_path / "summary.md").read_text()
-    assert "evolutional is at the edge" in text
+    assert "0.1 (edge)" in text
     assert "standard diverged in tuning at step size 0.3" in text
     assert {path.stem for path in tmp_path.glob("*.png")} == {"curves", "step_sizes", "evolution"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "doubts"),
+    [
+        ({"learning_rates": [0.1]}, ["not tuned"] * 2),
+        ({"learning_rates": [0.1, 0.2]}, ["standard might do better"] * 2),
+        ({"evaluations": 2}, [None, "5 evaluations"]),
+    ],
+)
+def test_a_weak_design_gives_no_verdict(tmp_path, changes, doubts):
+    for found, doubt in zip(run(tmp_path, **changes)["verdicts"].values(), doubts, strict=True):
+        assert found["verdict"] == ("too little evidence" if doubt else "supported")
+        assert (doubt or "lies above") in found["reason"]
+
+
+def test_a_run_from_elsewhere_is_refused(tmp_path):
+    run(tmp_path / "ours", seeds=1)
+    run(tmp_path / "other", seeds=2, steps=7)
+    (tmp_path / "other/final/standard/seed-1").rename(tmp_path / "ours/final/standard/seed-1")
+    with pytest.raises(InputError, match="seed-1 is not a run of this study: steps was 7"):
+        run(tmp_path / "ours", seeds=1)
 
 
 def test_a_diverged_seed_counts_against_its_arm(tmp_path):

@@ -97,6 +97,19 @@ def test_a_full_disk_loses_nothing(tmp_path, unbroken, monkeypatch, name, count)
     assert len(list((tmp_path / "checkpoints").iterdir())) == 1
 
 
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, unbroken):
+    def stop(step, _):
+        if step == 4:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(TINY, DATA, tmp_path, on_step=stop, checkpoint_seconds=0)
+    for path in tmp_path.glob("checkpoints/3/state/**/d/*"):
+        path.write_bytes(b"")
+    assert resume(tmp_path)[0] == 3
+    assert_same_run(tmp_path, unbroken)
+
+
 def test_a_diverged_run_stops_and_says_so(tmp_path):
     result = train(replace(TINY, learning_rate=1e9), DATA, tmp_path)
     assert result["diverged"]

@@ -7,8 +7,9 @@ import optax
 import pytest
 from jax import export
 
+from edropout import evolutional_dropout, linen
 from edropout._errors import InputError
-from edropout.training._layout import MeshLayout
+from edropout.training._layout import LAYOUTS
 from edropout.training._recipes import RECIPES
 from edropout.training._step import Inputs, Learner, build_network
 from edropout.training._trainer import Trainer
@@ -81,13 +82,25 @@ def test_four_devices_match_one(batch_norm_case, parallel):
         assert line[name] == pytest.approx(metrics[name], 1e-4)
 
 
-def test_pmap_pools_the_moments_and_draws_a_mask_for_each_device():
-    trainer = trained(replace(TINY, dropout="evolutional", parallel="pmap"), images(), steps=1)
-    assert trainer.learner.network.dropout().axis_name == trainer.layout.axis_name == "batch"
-    own_key = trainer.layout.compile(lambda _: trainer.layout.own_key(jax.random.PRNGKey(0)))
-    assert len(np.unique(own_key(np.zeros(4)), axis=0)) == 4
-    copies = np.asarray(trainer.state.params["fc2"]["kernel"])
-    assert (copies == copies[0]).all()
+def test_pmap_pools_the_moments_and_draws_a_mask_for_each_device(monkeypatch):
+    seen = []
+
+    def spy(key, x, rate, **options):
+        """Give the real layer an input that has no zeros and differs between the devices."""
+        device = jax.lax.axis_index("batch")
+        probe = jnp.ones_like(x).at[:, device].set(50.0)
+        mask = evolutional_dropout(key, probe, rate, **options) / probe
+        jax.debug.callback(lambda *values: seen.append(jax.device_get(values)), probe, mask)
+        return x
+
+    trainer = Trainer(replace(TINY, dropout="evolutional", parallel="pmap"), images())
+    monkeypatch.setattr(linen, "evolutional_dropout", spy)
+    trainer.advance(1)
+    jax.effects_barrier()
+    probes, masks = (np.concatenate(part) for part in zip(*seen, strict=True))
+    scales = np.sqrt((probes**2).mean(0))
+    np.testing.assert_allclose(masks @ scales / scales.sum(), np.ones(16), 1e-3)
+    assert len(np.unique(masks > 0, axis=0)) == 16
 
 
 def test_an_epoch_visits_each_image_once():
@@ -113,11 +126,19 @@ def test_a_batch_must_divide_among_the_devices():
         Trainer(replace(TINY, batch_size=10), images())
 
 
+@pytest.mark.parametrize(
+    ("recipe", "arm", "parallel"),
+    [
+        *((recipe, "evolutional", "jit") for recipe in RECIPES),
+        ("batchnorm", "batchnorm-dropout", "jit"),
+        ("batchnorm", "batchnorm-dropout", "pmap"),
+        ("mnist", "evolutional-bernoulli", "pmap"),
+    ],
+)
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_every_recipe_lowers_for_accelerators(recipe, platform):
-    settings = replace(RECIPES[recipe], dtype="bfloat16")
-    learner = Learner(settings, 10, MeshLayout(tuple(ONE_DEVICE)))
+def test_training_and_scoring_lower_for_four_accelerators(recipe, arm, parallel, platform):
+    settings = replace(RECIPES[recipe], dropout=arm, dtype="bfloat16")
+    learner = Learner(settings, 10, LAYOUTS[parallel](tuple(jax.devices())))
     array, size = jax.ShapeDtypeStruct, settings.image_size
     whole, real = array((), jnp.int32), array((), jnp.float32)
     data = (
@@ -126,8 +147,18 @@ def test_every_recipe_lowers_for_accelerators(recipe, platform):
         array((3,), jnp.float32),
     )
     inputs = Inputs(*data, whole, real, whole)
-    state = jax.eval_shape(learner.initial_state, inputs)
-    arguments = state, inputs, array((2, 128), jnp.int32), whole
-    exported = export.export(jax.jit(learner.steps), platforms=[platform])(*arguments)
+
+    def program(inputs, batches, count):
+        state = learner.steps(learner.initial_state(inputs), inputs, batches, count)
+        return state, learner.score(state, inputs, batches[0])
+
+    arguments = inputs, array((2, 128), jnp.int32), whole
+    if parallel == "pmap":  # pmap would be tied to this machine's devices
+        mesh = jax.sharding.Mesh(jax.devices(), ("batch",))
+        whole_array = jax.sharding.PartitionSpec()
+        program = jax.shard_map(
+            program, mesh=mesh, in_specs=whole_array, out_specs=whole_array, check_vma=False
+        )
+    exported = export.export(jax.jit(program), platforms=[platform])(*arguments)
     assert "bf16" in exported.mlir_module()
     assert {str(aval.dtype) for aval in exported.out_avals} == {"float32", "int32"}
