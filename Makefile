@@ -14,9 +14,9 @@ OUT_FLAG = $(if $(OUT),--out $(call path,$(OUT)))
 DATA_FLAG = $(if $(DATA_DIR),--data-dir $(call path,$(DATA_DIR)))
 QUICK_FLAG = $(if $(filter-out 0 no false,$(QUICK)),--quick)
 
-.PHONY: help install demo test lint benchmark record $(STUDIES:%=reproduce-%)
+.PHONY: help install demo test lint benchmark record reproduce $(STUDIES:%=reproduce-%)
 
-help:
+help reproduce:
 	@echo "make demo              standard against evolutional dropout on bundled digits"
 	@echo "make test              run the tests"
 	@echo "make lint              run ruff and mypy"

@@ -37,7 +37,8 @@ _SUBMODULES = ("cli", "data", "linear", "linen", "networks", "nnx", "theory", "t
 def __getattr__(name: str) -> ModuleType:
     if name in _SUBMODULES:
         return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    hint = ". It is in edropout.linen and edropout.nnx" if name == "EvolutionalDropout" else ""
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")
 
 
 def __dir__() -> list[str]:

@@ -79,7 +79,8 @@ def layer_moments(
     called several times gives the mean over its calls; one under `nn.scan`, a row for each step.
 
     Args:
-        model, variables, *args, **kwargs: as for `model.apply(variables, *args, **kwargs)`.
+        model, variables, *args, **kwargs: as for `model.apply(variables, *args, **kwargs)`,
+            so `variables` is `{"params": ...}` and not the parameters alone.
 
     Returns:
         The moments by the layer's path.

@@ -1,5 +1,6 @@
 """Evolutional dropout for Flax NNX."""
 
+import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any, TypeVar
 
@@ -119,8 +120,9 @@ def replace_dropouts(
 ) -> _Model:
     """Turn each `nnx.Dropout` of a built model into an `EvolutionalDropout`, in place.
 
-    Each layer then computes `x * m / (k p)`, and keeps its rate, keys and mode. Subclasses of
-    `nnx.Dropout` are left alone. To change a part of the model, pass that part.
+    Each layer then computes `x * m / (k p)`, and keeps its rate, keys and mode. Layers that are
+    already ours take the new keywords; other subclasses of `nnx.Dropout` are left alone. To change
+    a part of the model, pass that part.
 
     Returns:
         The same model.
@@ -146,12 +148,18 @@ def replace_dropouts(
         "axis_name": axis_name,
         "smoothing": smoothing,
     }
-    for layer in _dropouts(model).values():
-        if type(layer) is nnx.Dropout:
-            # Changing the class keeps every reference to a shared layer valid.
-            object.__setattr__(layer, "__class__", EvolutionalDropout)
-            for name, value in options.items():
-                setattr(layer, name, value)
+    layers = [
+        layer
+        for layer in _dropouts(model).values()
+        if type(layer) in (nnx.Dropout, EvolutionalDropout)
+    ]
+    if not layers:
+        warnings.warn("The model has no nnx.Dropout, so nothing was replaced.", stacklevel=2)
+    for layer in layers:
+        # Changing the class keeps every reference to a shared layer valid.
+        object.__setattr__(layer, "__class__", EvolutionalDropout)
+        for name, value in options.items():
+            setattr(layer, name, value)
     return model
 
 

@@ -88,7 +88,13 @@ def test_replacing_leaves_subclasses_alone():
     class Custom(nnx.Dropout):
         pass
 
-    assert type(replace_dropouts(Model(Custom)).first) is Custom
+    with pytest.warns(UserWarning, match="nothing was replaced"):
+        assert type(replace_dropouts(Model(Custom)).first) is Custom
+
+
+def test_replacing_again_applies_the_new_keywords():
+    model = replace_dropouts(Model(nnx.Dropout))
+    assert replace_dropouts(model, scheme="bernoulli").first.scheme == "bernoulli"
 
 
 def test_a_checkpoint_moves_between_the_two():

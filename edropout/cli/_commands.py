@@ -72,7 +72,7 @@ def train(
     process_id: Annotated[int | None, _cluster_option("Which one this is, from 0.")] = None,
     **flags: Any,
 ) -> None:
-    """Train one network. The same command resumes an interrupted run."""
+    """Train one network; the same command resumes. docs/command-line.md has the defaults."""
     settings = with_changes(find_recipe(recipe), options.gather_changes(config, flags))
     if distributed or (coordinator, processes, process_id) != (None, None, None):
         join_cluster(coordinator, processes, process_id)
@@ -111,7 +111,13 @@ def linear(
     out = out or _RUNS / f"{data.name}-{settings.dropout}-seed{settings.seed}"
     with Display().running(f"{data.name}, {settings.dropout}", None):
         result = train_linear(settings, data, out)
-    edge = " (at the edge of the grid)" if result["learning_rate_at_edge"] else ""
+    if test is None:
+        say(f"There is no --test, so {data.provenance['test_size']:,} random rows were held out.")
+    edge = (
+        " (the grid's edge: try a --learning-rate beyond it)"
+        if result["learning_rate_at_edge"]
+        else ""
+    )
     say(
         f"Step size {result['learning_rate']:g}{edge}; k = {result['draws']:,.0f} of "
         f"d = {result['features']:,} non-empty columns; {result['trained_on']:,} training rows."

@@ -32,7 +32,7 @@ def duration(seconds: float) -> str:
     for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:.1f} {unit}"
-    return f"{seconds:.0f} seconds"
+    return f"{seconds:.{0 if seconds >= 10 else 1}f} seconds"
 
 
 class Display:
@@ -65,12 +65,14 @@ class Display:
             disable=not console.is_terminal,
         )
         task = bar.add_task(self._numbered(label), total=steps, scores="")
-        logged = time.monotonic()
+        logged, begun = time.monotonic(), False
 
         def on_step(step: int, metrics: dict[str, Any] | None) -> None:
-            nonlocal logged
-            if not bar.tasks[0].completed:
+            nonlocal logged, begun
+            if not begun and step:
+                say(f"{self._numbered(label)}: resuming from step {step}")
                 bar.reset(task, completed=step)  # resumed steps say nothing of the speed
+            begun = True
             bar.update(task, completed=step, scores=_scores(metrics))
             if bar.disable and time.monotonic() - logged > _LOG_SECONDS:
                 logged, left = time.monotonic(), bar.tasks[0].time_remaining

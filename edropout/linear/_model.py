@@ -80,7 +80,7 @@ class LinearModel:
 
 
 def load_model(path: str | os.PathLike[str]) -> LinearModel:
-    """Read a model that `LinearModel.save` wrote. No code in the file can run.
+    """Read a model that `LinearModel.save` wrote, or a run folder's. No code in the file can run.
 
     Example:
         >>> import jax, tempfile
@@ -91,8 +91,11 @@ def load_model(path: str | os.PathLike[str]) -> LinearModel:
         ...     linear.load_model(f"{folder}/model.npz").predict([[-3.0]])
         array([2])
     """
+    path = Path(path).expanduser()
+    if path.is_dir():
+        path /= "model.npz"
     try:
-        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             version = int(archive["format"])
             if version == _FORMAT:
                 return _model_in(archive)

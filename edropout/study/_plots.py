@@ -32,7 +32,7 @@ def plot_study(summary: dict[str, Any], folder: Path) -> list[Path]:
 
     figures = {}
     if curves:
-        figures["curves"] = _learning_curves(curves, colours, "test")
+        figures["curves"] = _learning_curves(curves, colours, "test", settings)
     if len(settings["learning_rates"]) > 1 and any(arm["tuning"] for arm in arms.values()):
         figures["step_sizes"] = _step_sizes(arms, colours, settings["learning_rates"])
     if "probability_quantiles" in curves.get(summary["method"], {}):
@@ -49,11 +49,13 @@ def plot_run(manifest: dict[str, Any], metrics: list[dict[str, Any]], folder: Pa
     curve: dict[str, Any] = {"step": [line["step"] for line in metrics]}
     for name in ("train_loss", f"{scored}_error"):
         curve[name] = {"mean": [line[name] for line in metrics], "spread": 0.0}
-    figure = _learning_curves({arm: curve}, {arm: _METHOD_COLOUR}, scored)
+    figure = _learning_curves({arm: curve}, {arm: _METHOD_COLOUR}, scored, manifest["settings"])
     return _save(figure, manifest["data"]["name"], folder / "curves")
 
 
-def _learning_curves(curves: dict[str, Any], colours: dict[str, str], scored: str) -> Figure:
+def _learning_curves(
+    curves: dict[str, Any], colours: dict[str, str], scored: str, settings: dict[str, Any]
+) -> Figure:
     figure = Figure(figsize=(12, 4), layout="constrained")
     loss, error, late = figure.subplots(1, 3)
     _bands(loss, curves, colours, "train_loss", "Training loss")
@@ -61,6 +63,10 @@ def _learning_curves(curves: dict[str, Any], colours: dict[str, str], scored: st
     steps = len(next(iter(curves.values()))["step"])
     label = f"{scored.title()} error in the second half, %"
     _bands(late, curves, colours, f"{scored}_error", label, scale=100, first=(steps - 1) // 2)
+    if 0 < settings.get("cut_at", 1) < 1:
+        cut = round(settings["cut_at"] * settings["steps"])
+        for axes in figure.axes:
+            axes.axvline(cut, color="black", ls=":", lw=1, label="step size cut")
     _add_legend(figure, loss)
     return figure
 
@@ -144,7 +150,7 @@ def _label(axes: Axes, across: str, up: str) -> None:
 
 def _add_legend(figure: Figure, source: Axes) -> None:
     handles, labels = source.get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=6, frameon=False)
+    figure.legend(handles, labels, loc="outside lower center", ncols=8, frameon=False)
 
 
 def _save(figure: Figure, title: str, stem: Path) -> Path:

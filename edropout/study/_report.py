@@ -19,10 +19,13 @@ def write_report(path: Path) -> tuple[list[Section], list[Path]]:
     """Report on whatever has finished. Return a section for each data set, and the files."""
     folder = StudyFolder(path)
     if not folder.started:
-        raise InputError(
-            f"{path} holds no study and no run. Pass the --out folder of edropout reproduce, "
-            "train or linear."
-        )
+        inside = [
+            str(found.parent)
+            for name in ("study", "run")
+            for found in sorted(path.glob(f"*/{name}.json"))
+        ]
+        remedy = f"one of: {', '.join(inside)}" if inside else "the --out of an earlier command"
+        raise InputError(f"{path} is no study and no run. Pass {remedy}.")
     # Under the lock, the job that writes last has seen every run that finished before it.
     with locked(path, wait=True):
         manifest = folder.manifest()

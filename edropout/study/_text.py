@@ -43,29 +43,34 @@ def describe(summary: dict[str, Any]) -> Section:
         title=f"{settings['study']} study on {summary['data']['name']}",
         introduction=_introduction(summary),
         tables=[_without_empty_columns(rows) for rows in tables if rows],
-        notes=_notes(arms, len(settings["learning_rates"])),
-        verdicts=[
-            f'{summary["method"]} is "{claim}": {found["verdict"]} ({found["reason"]}).'
-            for claim, found in summary["verdicts"].items()
-        ],
+        notes=_notes(summary),
+        verdicts=_verdicts(summary),
         quick=settings["quick"],
     )
+
+
+def _verdicts(summary: dict[str, Any]) -> list[str]:
+    if summary["settings"]["quick"]:
+        return ["Verdict: too little evidence. A quick run is no evidence on the paper's claim."]
+    return [
+        f'Verdict on the claim "{claim}" for {summary["method"]}: {found["verdict"]} '
+        f"({found['reason']})."
+        for claim, found in summary["verdicts"].items()
+    ]
 
 
 def _introduction(summary: dict[str, Any]) -> list[str]:
     settings, data = summary["settings"], summary["data"]
     unit = "steps" if "steps" in settings else "epochs"
+    length = f"{settings[unit]:,} {unit.removesuffix('s') if settings[unit] == 1 else unit}"
     subset = ", a subset of the published set" if data.get("complete") is False else ""
     devices = " and ".join(summary["devices"]) or "no device yet"
     lines = [
         f"{data['train_size']:,} training and {data['test_size']:,} test examples{subset}; "
-        f"{settings[unit]:,} {unit} a run; on {devices}."
+        f"{length} a run; on {devices}."
     ]
     if settings["quick"]:
-        return [
-            "Quick run: it shows that all works, and is no evidence on the paper's claim.",
-            *lines,
-        ]
+        return lines
     usual = vars(STUDIES[settings["study"]].settings) if settings["study"] in STUDIES else {}
     changes = [
         f"{name} = {value}"
@@ -87,7 +92,7 @@ def _error_row(name: str, arm: dict[str, Any], quick: bool) -> _Row:
         "Seeds": str(len(arm["seeds"])),
         "Test error, %": error,
         "Gain over standard, %": "-" if quick or name == BASELINE else _estimate(arm["gain"], 1),
-        "Noise": f"{sum(noise) / len(noise):.2f}" if noise else "-",
+        "Mean noise": f"{sum(noise) / len(noise):.2f}" if noise else "-",
         "Silent, %": _percent(curves["silent"]["mean"][-1], 0) if "silent" in curves else "-",
     }
 
@@ -115,8 +120,14 @@ def _without_empty_columns(rows: list[_Row]) -> list[list[str]]:
     return [header, *([row[name] for name in header] for row in rows)]
 
 
-def _notes(arms: dict[str, Any], grid_size: int) -> list[str]:
-    notes = []
+def _notes(summary: dict[str, Any]) -> list[str]:
+    arms, grid_size = summary["arms"], len(summary["settings"]["learning_rates"])
+    notes = [
+        f"One test example is {100 / summary['data']['test_size']:.2g} points of error.",
+        "Noise is the factor by which dropout raises its input's mean square; 1 is none.",
+    ]
+    if any("silent" in arm["curves"] for arm in arms.values()):
+        notes.append("Silent units are those of the dropout layer that end as zero on every image.")
     if any(len(arm["seeds"]) > 1 for arm in arms.values()):
         notes.append("± is the standard deviation over seeds; brackets hold 95% intervals.")
     if grid_size == 1:

@@ -24,7 +24,7 @@ from edropout.training._trainer import Trainer
 CHECKPOINT_SECONDS = 60.0
 
 OnStep = Callable[[int, dict[str, Any] | None], None]
-"""Called with the step reached and the latest line of metrics."""
+"""Called at the start and after every advance, with the step and the latest line of metrics."""
 
 
 @dataclasses.dataclass
@@ -103,6 +103,7 @@ class _Session:
     def run(self, on_step: OnStep) -> dict[str, Any]:
         trainer, progress, steps = self.trainer, self.progress, self.trainer.settings.steps
         self._write_metrics()
+        on_step(trainer.step, None)
         compiled, diverged_at = False, 0
         with _deferred_interrupts() as interrupted:
             while trainer.step < steps and not diverged_at:

@@ -59,7 +59,7 @@ class TrainedModel:
         if images.ndim != 4 or images.shape[3] != channels:
             raise InputError(
                 f"Expected images of shape (batch, height, width, {channels}), got {images.shape}. "
-                "For one image, pass image[None]."
+                "Put the channels last; for one image, pass image[None]."
             )
         if images.size and images.dtype != np.uint8:
             low, high = images.min(), images.max()
@@ -78,11 +78,11 @@ def load_model(folder: str | os.PathLike[str]) -> TrainedModel:
         ValueError: if the folder holds no finished network run.
     """
     run = RunFolder(Path(folder).expanduser())
+    if (run.path / "study.json").exists():
+        raise InputError(f"{folder} is a study. Pass one of its runs, under final/ARM/seed-N.")
     manifest, result = run.manifest(), run.result()
     if manifest.get("kind") != "network":
-        raise InputError(
-            f"{folder} holds a linear run. Use edropout.linear.load_model on model.npz."
-        )
+        raise InputError(f"{folder} holds a linear run. Use edropout.linear.load_model.")
     if result is None:
         raise InputError(f"The run in {folder} is unfinished. Repeat its command to finish it.")
     if result["diverged"]:

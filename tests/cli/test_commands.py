@@ -56,7 +56,7 @@ def test_linear(edropout, tmp_path):
     write_sparse(tmp_path / "toy.train", 300, 0)
     features = write_sparse(tmp_path / "toy.test", 100, 1)
     edropout("linear toy.train --test toy.test --epochs 2 --learning-rate 0.1 --out out")
-    predicted = linear.load_model(tmp_path / "out/model.npz").predict(features)
+    predicted = linear.load_model(tmp_path / "out").predict(features)
     error = np.mean(predicted != np.where(features[:, 0] > 0, 2, 1))
     assert read(tmp_path / "out/result.json")["test_error"] == pytest.approx(error)
     assert error < 0.2
@@ -68,7 +68,7 @@ def test_reproduce_linear_on_the_users_files(edropout, tmp_path):
     command = "reproduce linear --data-dir data --seeds 3 --epochs 1 --learning-rates 0.01,0.1"
     assert "Runs to do: 30" in edropout(f"{command} --estimate")
     assert not (tmp_path / "runs").exists()
-    assert 'data-dependent is "over 10% better"' in edropout(command)
+    assert '"over 10% better" for data-dependent' in edropout(command)
     (study,) = read(tmp_path / "runs/linear/summary.json")["studies"]
     assert [arm["seeds"] for arm in study["arms"].values()] == [[0, 1, 2]] * 6
     assert study["arms"]["standard-matched"]["curves"]["noise"]["mean"][0] == pytest.approx(

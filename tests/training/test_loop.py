@@ -33,7 +33,7 @@ def assert_same_run(out, unbroken):
 def resume(out):
     steps = []
     train(TINY, DATA, out, on_step=lambda step, _: steps.append(step))
-    return steps
+    return steps[1:]
 
 
 def test_the_run_folder(unbroken):
