@@ -192,7 +192,7 @@ def _run_study(
     plan: Plan, data_dir: Path | None, out: Path, interval: float, estimate_only: bool = False
 ) -> None:
     for study in studies_of(plan, data_dir, out, interval, claim=not estimate_only):
-        say(f"{plan.name} study on {study.task.data.name}, in {study.folder.path}")
+        say(f"Study {plan.name}, data {study.task.data.name}, folder {study.folder.path}")
         study.run(Display(), estimate_only=estimate_only)
     if not estimate_only:
         show_report(*write_report(out))

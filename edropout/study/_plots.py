@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from edropout._files import write_atomically
 from edropout.study._plans import BASELINE, MATCHED
+from edropout.study._text import title_of
 from edropout.training._trainer import QUANTILES
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -22,7 +23,7 @@ _OTHER_COLOURS = ("#009E73", "#CC79A7", "#000000", "#B8A000")
 def plot_study(summary: dict[str, Any], folder: Path) -> list[Path]:
     """Draw each figure that there is data for, and return the PNG files."""
     settings, arms = summary["settings"], summary["arms"]
-    title = f"{settings['study']} study on {summary['data']['name']}"
+    title = title_of(summary)
     if settings["quick"]:
         title += " (quick run: no evidence on the paper's claim)"
     others = [arm for arm in arms if arm not in _COLOURS and arm != summary["method"]]
@@ -150,7 +151,7 @@ def _label(axes: Axes, across: str, up: str) -> None:
 
 def _add_legend(figure: Figure, source: Axes) -> None:
     handles, labels = source.get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=8, frameon=False)
+    figure.legend(handles, labels, loc="outside lower center", ncols=5, frameon=False)
 
 
 def _save(figure: Figure, title: str, stem: Path) -> Path:

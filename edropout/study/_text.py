@@ -40,13 +40,18 @@ def describe(summary: dict[str, Any]) -> Section:
             [_speed_row(name, arm) for name, arm in arms.items() if arm["to_final_error"]]
         )
     return Section(
-        title=f"{settings['study']} study on {summary['data']['name']}",
+        title=title_of(summary),
         introduction=_introduction(summary),
         tables=[_without_empty_columns(rows) for rows in tables if rows],
         notes=_notes(summary),
         verdicts=_verdicts(summary),
         quick=settings["quick"],
     )
+
+
+def title_of(summary: dict[str, Any]) -> str:
+    study, data = summary["settings"]["study"], summary["data"]["name"]
+    return f"The {study} study" + ("" if data == study else f" on {data}")
 
 
 def _verdicts(summary: dict[str, Any]) -> list[str]:
