@@ -84,8 +84,8 @@ def _network_study(recipe: str, learning_rates: tuple[float, ...], *extra_arms: 
 
 STUDIES = {
     "mnist": _network_study("mnist", (0.001, 0.003, 0.01, 0.03)),
-    "svhn": _network_study("svhn", (0.001, 0.003, 0.01, 0.03)),
-    "cifar10": _network_study("cifar10", (0.001, 0.003, 0.01, 0.03)),
+    "svhn": _network_study("svhn", (0.001, 0.003, 0.01, 0.03, 0.1)),
+    "cifar10": _network_study("cifar10", (0.001, 0.003, 0.01, 0.03, 0.1)),
     "cifar100": _network_study("cifar100", (0.001, 0.005, 0.01, 0.02, 0.04)),
     "batchnorm": _network_study(
         "batchnorm", (0.001, 0.003, 0.01, 0.03, 0.1), "batchnorm", "batchnorm-dropout"

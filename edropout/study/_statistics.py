@@ -85,10 +85,12 @@ def judge(estimate: dict[str, Any] | None, claimed: float, pairs: int) -> tuple[
     if estimate is None:
         return UNDECIDED, "standard dropout made no errors to improve on"
     span = f"the 95% interval, {estimate['low']:+.1%} to {estimate['high']:+.1%},"
+    if missed := pairs - estimate.get("reached", pairs):
+        never = f"{missed} of {pairs} seeds never reached standard dropout's final error"
+        word = NOT_SUPPORTED if estimate["high"] < claimed else UNDECIDED
+        return word, f"{never}, and the saving is at most {estimate['high']:.0%}"
     if estimate["high"] < claimed:
         return NOT_SUPPORTED, f"{span} lies below {claimed:.0%}"
-    if estimate.get("reached", pairs) < pairs:
-        return UNDECIDED, "some seeds never reached standard dropout's final error"
     if estimate["low"] > claimed:
         return SUPPORTED, f"{span} lies above {claimed:.0%}"
     return UNDECIDED, f"{span} includes {claimed:.0%}"
