@@ -114,7 +114,7 @@ def _speed_row(name: str, arm: dict[str, Any]) -> _Row:
         "Arm": name,
         "Seeds at standard's final error": f"{final['reached']} of {arm['pairs']}",
         "Steps": f"{steps:,.0f}" if steps else "-",
-        "Seconds": f"{seconds:.{0 if seconds >= 100 else 2}f}" if steps else "-",
+        "Seconds": f"{seconds:{',.0f' if seconds >= 10 else '.2g'}}" if steps else "-",
         "Steps saved, %": saving(final),
         "Saved midway, %": saving(arm["to_midway_error"]),
     }
