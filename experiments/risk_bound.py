@@ -117,7 +117,7 @@ def main() -> None:
     for name, result in results.items():
         for steps, excess, bound in zip(STEPS, result["excess_risk"], result["bound"], strict=True):
             print(f"{name:8} n = {steps:>7,}   excess risk {excess:.2e}   bound {bound:.2e}")
-    path = record("risk_bound", {"steps": STEPS, "seeds": SEEDS, "probabilities": results})
+    path = record("risk-bound", {"steps": STEPS, "seeds": SEEDS, "probabilities": results})
     plot(results, path.with_suffix(".png"))
     print(f"Saved {path.with_suffix('.png')}")
 

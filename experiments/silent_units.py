@@ -137,9 +137,18 @@ def plot(results: dict[str, dict[str, Any]]) -> Figure:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Ablations on evolutional dropout's silent units.")
     parser.add_argument("--data-dir", type=Path)
-    images, labels = load_images("cifar100", parser.parse_args().data_dir).train
+    parser.add_argument(
+        "--masks", type=int, help="only average this many masks, at step size 0.01 with one seed"
+    )
+    options = parser.parse_args()
+    images, labels = load_images("cifar100", options.data_dir).train
     order = np.random.default_rng(0).permutation(len(labels))
     x, y = patch_features(images[order]), labels[order]
+    if options.masks:
+        run = train(functools.partial(evolutional, masks=options.masks), 0.01, SEEDS[0], x, y)
+        print(f"{run['silent'][-1]:.0%} silent, error {run['error'][-1]:.1%}")
+        record(f"silent-units-{options.masks}-masks", run)
+        return
     results = {}
     for name, dropout in VARIANTS.items():
         results[name] = result = study(dropout, x, y)

@@ -179,7 +179,7 @@ def main() -> None:
     print(f"Ten times the rows take {scaling['ten_times_rows']:.2f} times as long.")
     print(f"Peak memory of this whole process: {peak_gigabytes():.2f} GB.")
     summary = {"scaling": scaling, "peak_gigabytes": peak_gigabytes()}
-    record("linear_speed", {"data": data, "layouts": layouts, **summary})
+    record("linear-cpu", {"data": data, "layouts": layouts, **summary})
 
 
 if __name__ == "__main__":
