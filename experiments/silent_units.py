@@ -1,10 +1,8 @@
 """Why evolutional dropout silences units: ablations on Table 4's head, scored on validation data.
 
-There are two suspects. A weak unit is drawn rarely and with a huge weight, so its gradient comes in
-*kicks* that may knock it out. And to second order dropout adds a *penalty* `w_i^2 s_i^2 / (k p_i)`.
-With `p_i` held at `s_i / sum(s)`, its slope in `s_i` does not fade as the unit weakens: a lasso,
-where standard dropout's is a ridge. Averaging masks shrinks the kicks and keeps the penalty. Fixed
-unequal probabilities keep large weights, and make the penalty a ridge again.
+A weak unit is drawn rarely and with a huge weight. That makes its gradient come in kicks, and adds
+a steady pull toward zero. Averaging masks shrinks the kicks and keeps the pull. Fixed unequal
+probabilities keep both, but no longer follow a unit down. docs/results.md reads the outcome.
 """
 
 import argparse
@@ -129,7 +127,7 @@ def plot(results: dict[str, dict[str, Any]]) -> Figure:
     curves.set(xlabel="Epoch", ylabel="Validation error at the best step size, %")
     figure.suptitle("Table 4's head on fixed features of CIFAR-100")
     figure.legend(
-        *silent.get_legend_handles_labels(), loc="outside lower center", ncols=8, frameon=False
+        *silent.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
     )
     return figure
 
