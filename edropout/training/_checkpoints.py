@@ -28,7 +28,8 @@ def save_checkpoint(
         partial.mkdir(parents=True)
         with _checkpointer() as checkpointer:
             checkpointer.save(partial / "state", arrays)
-        write_json(partial / "progress.json", {"format": FORMAT, **progress})
+        sizes = _file_sizes(partial / "state")
+        write_json(partial / "progress.json", {"format": FORMAT, "sizes": sizes, **progress})
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
         shutil.rmtree(partial, ignore_errors=True)
         raise InputError(
@@ -52,14 +53,23 @@ def load_checkpoint(run: Path) -> tuple[dict[str, Any], dict[str, Any]] | None:
 
 def _read(latest: Path, run: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     progress = read_stored(latest / "progress.json", ("metrics",))
+    damaged = InputError(
+        f"The checkpoint {latest} is damaged. Restore it, or delete {run} to train again."
+    )
+    # Checked first, because a failed read leaves Orbax's threads printing errors of their own.
+    if not progress.pop("sizes", {}).items() <= _file_sizes(latest / "state").items():
+        raise damaged
     try:
         with _checkpointer() as checkpointer:
             arrays = checkpointer.restore(latest / "state")
     except (OSError, ValueError, KeyError) as error:
-        raise InputError(
-            f"The checkpoint {latest} is damaged. Restore it, or delete {run} to train again."
-        ) from error
+        raise damaged from error
     return jax.tree.map(np.asarray, arrays), progress
+
+
+def _file_sizes(folder: Path) -> dict[str, int]:
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
 
 
 def _complete(run: Path) -> list[Path]:

@@ -110,7 +110,8 @@ def test_dropout_acts_only_in_training_and_restores_the_map(variables):
         return network.apply(variables, IMAGES, train=train, rngs={"dropout": KEY}, mutable=True)[0]
 
     np.testing.assert_allclose(logits(0.5, False), logits(None, False), rtol=1e-4, atol=1e-5)
-    assert abs(logits(0.5, True) - logits(None, True)).max() > 0.1
+    plain = logits(None, True)
+    assert abs(logits(0.5, True) - plain).max() > 0.1 * abs(plain).max()
 
 
 def test_batch_norm_has_no_weights_and_a_momentum_of_nine_tenths(variables):
