@@ -32,9 +32,10 @@ def save_checkpoint(
         write_json(partial / "progress.json", {"format": FORMAT, "sizes": sizes, **progress})
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
         shutil.rmtree(partial, ignore_errors=True)
+        cause = str(error).partition(" [")[0].rpartition(": ")[2]
         raise InputError(
-            f"Cannot write a checkpoint in {folder}: {str(error).partition(' [')[0]}. If the disk "
-            "is full, free some space. The same command resumes from the last checkpoint."
+            f"Cannot write a checkpoint in {folder}: {cause}. If the disk is full, free some "
+            "space. The same command resumes from the last checkpoint."
         ) from error
     partial.rename(folder / str(int(earlier[-1].name) + 1 if earlier else 1))
     for old in earlier if final else earlier[:-1]:
