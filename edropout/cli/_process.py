@@ -25,6 +25,8 @@ def prepare_process() -> None:
 
 def join_cluster(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
     """Start `jax.distributed`, which finds what is not given from Slurm, MPI or a TPU pod."""
+    # With jax 0.12, processes that start from cached programs hang in their first step.
+    jax.config.update("jax_enable_compilation_cache", False)
     given = None not in (coordinator, processes, process_id)
     try:
         jax.distributed.initialize(
