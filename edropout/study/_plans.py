@@ -101,7 +101,7 @@ STUDIES = {
 
 _QUICK_NETWORK = {"steps": 400, "evaluations": 4, "initializer": "he", "learning_rates": 0.01}
 _QUICK: dict[str, dict[str, Any]] = {
-    "mnist": {"steps": 800, "evaluations": 8, "learning_rates": 0.01},
+    "mnist": {"steps": 800, "evaluations": 8, "learning_rates": 0.003},
     "cifar100": _QUICK_NETWORK | {"steps": 780, "evaluations": 6, "learning_rates": 0.005},
     "linear": {"epochs": 1, "learning_rates": (0.1, 1.0, 10.0)},
 }

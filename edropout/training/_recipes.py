@@ -83,7 +83,8 @@ class Settings:
 _LOCAL_NETWORK = Settings(image_size=32, bias_factor=2.0, decay_local=0.004, decay_fc=0.004)
 
 RECIPES = {
-    "mnist": Settings(shift=2),
+    # At step size 0.01 evolutional dropout silences every unit partway through the run.
+    "mnist": Settings(learning_rate=0.003, shift=2),
     "svhn": replace(
         _LOCAL_NETWORK, network="svhn", dataset="svhn", steps=22_880, initializer="he", shift=2
     ),

@@ -48,7 +48,7 @@ def test_train_takes_flags_over_the_config(edropout, tmp_path):
     assert (out / "curves.png").exists()
     assert "after 4 steps" in edropout(f"report {out}")
     command = "train mnist --data-dir data --config run.toml --dropout standard --learning-rate 1e9"
-    assert "learning_rate was 0.01" in edropout(command, fails=True)
+    assert "learning_rate was 0.003" in edropout(command, fails=True)
     assert "diverged" in edropout(f"{command} --out other", fails=True)
 
 

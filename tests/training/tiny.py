@@ -7,7 +7,9 @@ from edropout.data._images import with_provenance
 from edropout.training._recipes import RECIPES
 from tests.data.samples import learnable
 
-TINY = replace(RECIPES["mnist"], steps=12, batch_size=16, evaluations=3, dropout="standard")
+TINY = replace(
+    RECIPES["mnist"], steps=12, batch_size=16, evaluations=3, dropout="standard", learning_rate=0.01
+)
 
 
 def images(shape=(28, 28, 1), train=64, test=37, classes=10, seed=0):
