@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from edropout._arms import Arm
+from edropout._layer import draws_for_rate
 from edropout.linear._counts import sample_row_counts
 from edropout.linear._examples import TrainingSet
 
@@ -58,7 +59,7 @@ def plan_masks(arm: Arm, data: TrainingSet, features: int, rate: float, smoothin
         means = _keep_probabilities(probs, draws)[:used]
         mask_squares = 1 / means
     else:
-        draws = max(1, round(draws))
+        draws = draws_for_rate(rate, features)
         means = draws * probs[:used]
         mask_squares = 1 / means + (draws - 1) / draws
 

@@ -81,7 +81,8 @@ class LinearTask:
         epoch = replace(
             settings, epochs=1, evaluations=max(1, settings.evaluations // settings.epochs)
         )
-        fit_linear(epoch, self.data)
+        parts = split_rows(epoch, self.data)
+        fit_linear(epoch, *parts)
         started = time.perf_counter()
-        fit_linear(epoch, self.data)
+        fit_linear(epoch, *parts)
         return 0.0, (time.perf_counter() - started) * settings.epochs

@@ -51,12 +51,12 @@ def train_linear(
 ) -> dict[str, Any]:
     """Fit unless the folder is finished, and return the result. A fit is too short to resume."""
     folder = RunFolder(out)
-    split_rows(settings, data)  # unusable settings must leave no folder behind
+    train, scored = split_rows(settings, data)  # first, so that a bad split leaves no folder
     with folder.claim("linear", settings, data.provenance, wait=wait):
         if result := folder.result():
             return result
         started = time.perf_counter()
-        fitted, trained_on, scored_on = fit_linear(settings, data)
+        fitted = fit_linear(settings, train, scored)
         name = "validation" if settings.validation else "test"
         # Times stay out of the metrics, so that a repeated run gives the same file.
         lines = [
@@ -74,8 +74,8 @@ def train_linear(
                 "diverged": fitted.diverged,
                 "test_error": None,
                 f"{name}_error": None if fitted.diverged else last["test_error"],
-                "trained_on": trained_on,
-                "scored_on": scored_on,
+                "trained_on": len(train[1]),
+                "scored_on": len(scored[1]),
                 "learning_rate": fitted.learning_rate,
                 "learning_rate_at_edge": fitted.learning_rate_at_edge,
                 "features": fitted.features,
@@ -101,9 +101,7 @@ def split_rows(settings: LinearSettings, data: SparseData) -> tuple[Any, Any]:
     return (rows[kept], labels[kept]), (rows[held_out], labels[held_out])
 
 
-def fit_linear(settings: LinearSettings, data: SparseData) -> tuple[linear.Fit, int, int]:
-    """Return the fit, and how many rows it was trained and scored on."""
-    (rows, labels), scored = split_rows(settings, data)
+def fit_linear(settings: LinearSettings, train: Any, scored: Any) -> linear.Fit:
+    """Fit and score on the two parts that `split_rows` gives."""
     options = {k: v for k, v in vars(settings).items() if k not in ("seed", "validation")}
-    fitted = linear.fit(jax.random.key(settings.seed), rows, labels, test=scored, **options)
-    return fitted, len(labels), len(scored[1])
+    return linear.fit(jax.random.key(settings.seed), *train, test=scored, **options)
