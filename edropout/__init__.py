@@ -8,9 +8,13 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from edropout._layer import evolutional_dropout
-from edropout._probabilities import optimal_probabilities, second_moments
-from edropout._sampling import sample_counts, sample_mask
+from edropout._core import (
+    evolutional_dropout,
+    optimal_probabilities,
+    sample_counts,
+    sample_mask,
+    second_moments,
+)
 
 if TYPE_CHECKING:
     from edropout import cli as cli

@@ -10,10 +10,10 @@ from flax import traverse_util
 from jax import Array
 from jax.typing import ArrayLike
 
-from edropout import _checks
-from edropout._checks import Axes, Scheme
-from edropout._layer import evolutional_dropout, output_without_draws
-from edropout._probabilities import second_moments
+from edropout._core import _checks
+from edropout._core._checks import Axes, Scheme
+from edropout._core._layer import evolutional_dropout, output_without_draws
+from edropout._core._probabilities import second_moments
 
 __all__ = ["EvolutionalDropout", "layer_moments"]
 

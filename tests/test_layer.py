@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from edropout import _layer, evolutional_dropout, sample_mask, second_moments
+from edropout import evolutional_dropout, sample_mask, second_moments
+from edropout._core import _layer
 from tests.oracles import SCHEMES, assert_follows, assert_mean, batch
 
 KEY = jax.random.key(0)

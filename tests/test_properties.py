@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import edropout
-from edropout import _bernoulli, _multinomial
-from edropout._probabilities import normalize
+from edropout._core import _bernoulli, _multinomial
+from edropout._core._probabilities import normalize
 from tests.oracles import SCHEMES, keep_probabilities
 
 KEY = jax.random.key(0)

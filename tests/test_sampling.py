@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from edropout import _multinomial, _primitives, sample_counts, sample_mask
+from edropout import sample_counts, sample_mask
+from edropout._core import _multinomial, _primitives
 from tests.oracles import SCHEMES, assert_follows, assert_mean, keep_probabilities
 
 KEY = jax.random.key(0)

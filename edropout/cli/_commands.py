@@ -10,9 +10,14 @@ from edropout._errors import InputError
 from edropout.cli import _options as options
 from edropout.cli._display import Display, say, show_report
 from edropout.cli._process import join_cluster
-from edropout.data import IMAGE_SOURCES, download_images, load_images
-from edropout.data._libsvm import read_libsvm
-from edropout.data._sparse_sources import SPARSE_SOURCES, download_sparse
+from edropout.data import (
+    IMAGE_SOURCES,
+    SPARSE_SOURCES,
+    download_images,
+    download_sparse,
+    load_images,
+    read_libsvm,
+)
 from edropout.runs import RunFolder, with_changes
 from edropout.study._plans import STUDIES, Plan, demo_study, find_study
 from edropout.study._report import plot_run_folder, write_report

@@ -1,6 +1,19 @@
 """Data sets as arrays, from the user's files, from TensorFlow Datasets or by download."""
 
 from edropout.data._images import ImageData, Split
+from edropout.data._libsvm import SparseData, read_libsvm
 from edropout.data._sources import IMAGE_SOURCES, download_images, load_images
+from edropout.data._sparse_sources import SPARSE_SOURCES, download_sparse, find_sparse_sets
 
-__all__ = ["IMAGE_SOURCES", "ImageData", "Split", "download_images", "load_images"]
+__all__ = [
+    "IMAGE_SOURCES",
+    "SPARSE_SOURCES",
+    "ImageData",
+    "SparseData",
+    "Split",
+    "download_images",
+    "download_sparse",
+    "find_sparse_sets",
+    "load_images",
+    "read_libsvm",
+]

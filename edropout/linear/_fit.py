@@ -11,7 +11,7 @@ import numpy as np
 
 from edropout import theory
 from edropout._arms import LINEAR_ARMS, find_arm
-from edropout._checks import check_key
+from edropout._core import check_key
 from edropout._errors import InputError
 from edropout.linear._examples import Examples, TrainingSet
 from edropout.linear._inputs import MAX_COLUMNS, as_labels, as_rows, as_signs, find_classes

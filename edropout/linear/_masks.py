@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from edropout._arms import Arm
-from edropout._layer import draws_for_rate
+from edropout._core import draws_for_rate
 from edropout.linear._counts import sample_row_counts
 from edropout.linear._examples import TrainingSet
 

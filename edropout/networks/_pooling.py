@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from edropout._primitives import computed_once
+from edropout._core import computed_once
 from edropout.networks._separable import Separable
 
 

@@ -10,7 +10,8 @@ from typing import Any
 from edropout._environment import describe_environment
 from edropout._errors import InputError
 from edropout._files import PARTIAL_SUFFIX, write_atomically, write_json
-from edropout.runs._manifest import FORMAT, claim_folder, locked, read_stored
+from edropout.runs._lock import locked
+from edropout.runs._manifest import FORMAT, claim_folder, read_stored
 from edropout.runs._settings import defaults_of
 
 _OUTPUTS = ("metrics.jsonl", "result.json", "checkpoints", "model.npz", "curves.png", "curves.pdf")

@@ -1,11 +1,7 @@
 """The file that says what a folder is for, and the guards that follow from it."""
 
-import contextlib
-import errno
-import fcntl
 import json
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,33 +10,6 @@ from edropout._files import write_json
 
 FORMAT = 1
 """The version of everything in run and study folders."""
-
-
-@contextlib.contextmanager
-def locked(folder: Path, *, wait: bool) -> Iterator[bool]:
-    """Hold the folder's lock, and yield whether that worked. It dies with the process."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        file = (folder / ".edropout.lock").open("a")
-    except OSError as error:
-        raise InputError(
-            f"Cannot write in {folder}: {error.strerror}. Choose another --out."
-        ) from None
-    with file:
-        held = True
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            held = False
-        except OSError as error:
-            # Some network and cloud drives have no locks; running there beats refusing.
-            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
-                raise
-            warnings.warn(
-                "This file system has no locks. Run only one job at a time in a folder.",
-                stacklevel=1,
-            )
-        yield held
 
 
 def claim_folder(

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from edropout.data import load_images
-from edropout.data._libsvm import read_libsvm
-from edropout.data._sparse_sources import find_sparse_sets
+from edropout.data import find_sparse_sets, load_images, read_libsvm
 from edropout.study._folder import StudyFolder
 from edropout.study._plans import Plan
 from edropout.study._protocol import Study

@@ -7,8 +7,7 @@ from typing import Any, Protocol
 
 import jax
 
-from edropout.data import ImageData
-from edropout.data._libsvm import SparseData
+from edropout.data import ImageData, SparseData
 from edropout.training._images import select_images
 from edropout.training._linear import LinearSettings, fit_linear, split_rows, train_linear
 from edropout.training._loop import CHECKPOINT_SECONDS, OnStep, train

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from edropout._checks import is_traced
+from edropout._core._checks import is_traced
 
 
 def as_vector(values: ArrayLike, name: str, size: int | None = None) -> jax.Array:

@@ -4,11 +4,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from edropout import _checks
-from edropout._bernoulli import keep_probabilities
-from edropout._checks import Scalar, Scheme
-from edropout._layer import draws_for_rate
-from edropout._probabilities import normalize, optimal_probabilities, widen
+from edropout._core import _checks
+from edropout._core._bernoulli import keep_probabilities
+from edropout._core._checks import Scalar, Scheme
+from edropout._core._layer import draws_for_rate
+from edropout._core._probabilities import normalize, optimal_probabilities, widen
 
 
 def noise(

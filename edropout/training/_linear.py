@@ -11,7 +11,7 @@ import numpy as np
 from edropout import linear
 from edropout._arms import LINEAR_ARMS
 from edropout._errors import InputError
-from edropout.data._libsvm import SparseData
+from edropout.data import SparseData
 from edropout.runs import RunFolder, check_settings, setting
 
 

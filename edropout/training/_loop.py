@@ -16,12 +16,9 @@ from jax.experimental import multihost_utils
 
 from edropout._errors import InputError
 from edropout.data import ImageData
-from edropout.runs import RunFolder
-from edropout.training._checkpoints import load_checkpoint, save_checkpoint
+from edropout.runs import CHECKPOINT_SECONDS, RunFolder, load_checkpoint, save_checkpoint
 from edropout.training._recipes import Settings
 from edropout.training._trainer import Trainer
-
-CHECKPOINT_SECONDS = 60.0
 
 OnStep = Callable[[int, dict[str, Any] | None], None]
 """Called at the start and after every advance, with the step and the latest line of metrics."""

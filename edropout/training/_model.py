@@ -9,8 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from edropout._errors import InputError
-from edropout.runs import RunFolder
-from edropout.training._checkpoints import load_checkpoint
+from edropout.runs import RunFolder, load_checkpoint
 from edropout.training._images import centred, resize
 from edropout.training._recipes import Settings
 from edropout.training._step import build_network

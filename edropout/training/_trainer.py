@@ -11,8 +11,8 @@ import numpy as np
 
 from edropout import theory
 from edropout._arms import NETWORK_ARMS
+from edropout._core import optimal_probabilities
 from edropout._errors import InputError
-from edropout._probabilities import optimal_probabilities
 from edropout.data import ImageData
 from edropout.training._images import select_images
 from edropout.training._layout import LAYOUTS

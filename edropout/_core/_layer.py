@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from edropout import _bernoulli, _checks, _multinomial
-from edropout._checks import Axes, Scalar, Scheme
-from edropout._probabilities import normalize, root_mean_squares, widen
-from edropout._sharding import with_automatic_sharding
+from edropout._core import _bernoulli, _checks, _multinomial
+from edropout._core._checks import Axes, Scalar, Scheme
+from edropout._core._probabilities import normalize, root_mean_squares, widen
+from edropout._core._sharding import with_automatic_sharding
 
 _LOW_RATE = 0.25
 

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from edropout._checks import Scalar
-from edropout._primitives import random_words, running_sum
+from edropout._core._checks import Scalar
+from edropout._core._primitives import random_words, running_sum
 
 
 def keep_probabilities(probs: Array, k: Scalar) -> Array:

@@ -10,7 +10,9 @@ import numpy as np
 
 from edropout._errors import InputError
 from edropout._files import write_json
-from edropout.runs import FORMAT, read_stored
+from edropout.runs._manifest import FORMAT, read_stored
+
+CHECKPOINT_SECONDS = 60.0
 
 
 def save_checkpoint(

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from edropout import _bernoulli, _checks, _multinomial
-from edropout._checks import Axes, Scalar, Scheme
-from edropout._probabilities import normalize, widen
-from edropout._sharding import with_automatic_sharding
+from edropout._core import _bernoulli, _checks, _multinomial
+from edropout._core._checks import Axes, Scalar, Scheme
+from edropout._core._probabilities import normalize, widen
+from edropout._core._sharding import with_automatic_sharding
 
 
 def sample_counts(

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from edropout import _checks
-from edropout._checks import Axes, Scalar
+from edropout._core import _checks
+from edropout._core._checks import Axes, Scalar
 
 
 def second_moments(

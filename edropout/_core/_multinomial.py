@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from edropout._primitives import computed_once, random_words, running_sum
+from edropout._core._primitives import computed_once, random_words, running_sum
 
 TICKET_BITS = 31
 TICKETS = 2**TICKET_BITS

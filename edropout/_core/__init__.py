@@ -1,0 +1,18 @@
+"""The maths: moments, probabilities, samplers and the layer. It needs only jax and numpy."""
+
+from edropout._core._checks import check_key
+from edropout._core._layer import draws_for_rate, evolutional_dropout
+from edropout._core._primitives import computed_once
+from edropout._core._probabilities import optimal_probabilities, second_moments
+from edropout._core._sampling import sample_counts, sample_mask
+
+__all__ = [
+    "check_key",
+    "computed_once",
+    "draws_for_rate",
+    "evolutional_dropout",
+    "optimal_probabilities",
+    "sample_counts",
+    "sample_mask",
+    "second_moments",
+]
