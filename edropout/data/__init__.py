@@ -4,6 +4,7 @@ from edropout.data._images import ImageData, Split
 from edropout.data._libsvm import SparseData, read_libsvm
 from edropout.data._sources import IMAGE_SOURCES, download_images, load_images
 from edropout.data._sparse_sources import SPARSE_SOURCES, download_sparse, find_sparse_sets
+from edropout.data._splits import split_indices
 
 __all__ = [
     "IMAGE_SOURCES",
@@ -16,4 +17,5 @@ __all__ = [
     "find_sparse_sets",
     "load_images",
     "read_libsvm",
+    "split_indices",
 ]

@@ -1,6 +1,7 @@
 """Labelled images in memory, with a record of where they came from."""
 
 import hashlib
+import zlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +23,8 @@ class ImageData:
 
     `provenance` is ready for JSON and tells one copy of the data from another: `name`,
     `train_size`, `test_size`, `sha256` (of the arrays), `complete` (whether the sizes are the
-    publishers'; None where those are unknown) and `files`.
+    publishers'; None where those are unknown) and `files`. It has a `warning` only if the images
+    are known not to be the publisher's. `class_names[label]` names a class, where the data does.
     """
 
     name: str
@@ -30,6 +32,7 @@ class ImageData:
     test: Split
     classes: int
     provenance: dict[str, Any]
+    class_names: tuple[str, ...] | None = None
 
 
 def with_provenance(
@@ -70,6 +73,12 @@ def describe_files(paths: Iterable[Path], official: Collection[str] = ()) -> lis
 def hash_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fingerprint(split: Split) -> str:
+    """A hash of the labelled images that does not depend on their order."""
+    rows = np.fromiter(map(zlib.crc32, split.images, split.labels.tolist()), "<u4")
+    return hashlib.sha256(np.sort(rows).data).hexdigest()[:16]
 
 
 def hold_out_quarter(whole: Split) -> tuple[Split, Split]:

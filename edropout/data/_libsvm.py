@@ -20,7 +20,7 @@ _TEST_SHARE = 0.2
 
 @dataclass(frozen=True)
 class SparseData:
-    """Two-class data whose training and test rows have the same columns.
+    """Labelled data whose training and test rows have the same columns.
 
     `provenance` is ready for JSON. Its `sha256` is of the examples as read, before any split, so
     it does not depend on how the files are compressed or laid out.
@@ -42,7 +42,7 @@ def read_libsvm(
     """Read files of `LABEL INDEX:VALUE ...` lines, plain or as `.gz`, `.bz2` or `.xz`.
 
     Args:
-        train_path: the training file, which must have two labels.
+        train_path: the training file, whose labels are any two numbers, or more whole numbers.
         test_path: the test file. Without one, a random fifth of the rows is held out.
         seed: picks that fifth.
         zero_based: whether the first index is 0. By default it is if 0 occurs in either file.
@@ -60,6 +60,7 @@ def read_libsvm(
             f"{paths[0]}, line 1 to line {count_lines(paths[0])}: every example has the label "
             f"{parts[0].labels[0]:.15g}. Training needs examples of two classes."
         )
+    rules.is_test = True
     parts += [read_examples(path, rules) for path in paths[1:]]
 
     if zero_based is None:
@@ -102,12 +103,12 @@ def _align(parts: list[SparseSplit], first_index: int) -> list[SparseSplit]:
 
 
 def _hold_out(whole: SparseSplit, seed: int) -> list[SparseSplit]:
-    """Shuffle, since files are often sorted by class, and keep both classes for training."""
+    """Shuffle, since files are often sorted by class, and keep every class for training."""
     order = np.random.RandomState(seed).permutation(whole.labels.size)
     first_of_class = np.unique(whole.labels[order], return_index=True)[1]
     spare = np.delete(np.arange(order.size), first_of_class)
     if not spare.size:
-        raise InputError("Two examples are too few to split. Give more, or a test file.")
+        raise InputError("One example a class is too few to split. Give more, or a test file.")
     held_out = spare[-max(1, round(_TEST_SHARE * order.size)) :]
     halves = np.delete(order, held_out), order[held_out]
     return [SparseSplit(whole.features[rows], whole.labels[rows]) for rows in halves]

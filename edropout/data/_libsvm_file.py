@@ -90,10 +90,10 @@ def _pieces(text: IO[str], path: Path) -> Iterator[tuple[int, str]]:
 def _parse(piece: str, path: Path, first_line: int, rules: Rules) -> SparseSplit:
     # Python would read 1_0 as ten, and scikit-learn stops looking for comments at a NUL.
     if "_" not in piece and "\0" not in piece:
-        with suppress(ValueError, OverflowError):
+        with suppress(ValueError, OverflowError, LineError):
             part = _parse_strict(piece)
             if _obeys(part, rules):
-                rules.labels.update(part.labels.tolist())
+                rules.admit(set(part.labels.tolist()))
                 return part
 
     lines = []
@@ -119,5 +119,4 @@ def _obeys(part: SparseSplit, rules: Rules) -> bool:
         np.isfinite(part.features.data).all()
         and np.isfinite(part.labels).all()
         and np.all((rules.first_index <= indices) & (indices <= MAX_INDEX))
-        and len(rules.labels.union(part.labels.tolist())) <= 2
     )

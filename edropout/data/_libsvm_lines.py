@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass, field
 
 MAX_INDEX = 2**26 - 1  # so that the matrix is never wider than `edropout.linear` allows
+MAX_CLASSES = 1000
 
 _NUMBER = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.I | re.ASCII)
 _INDEX = re.compile(r"\+?\d+", re.ASCII)
@@ -26,6 +27,23 @@ class Rules:
 
     first_index: int = 0
     labels: set[float] = field(default_factory=set)
+    is_test: bool = False
+
+    def admit(self, found: set[float]) -> None:
+        """Note more labels. Two classes may have any numbers, and more have whole ones."""
+        labels = self.labels | found
+        if self.is_test and len(self.labels) == 2 < len(labels):
+            first, second = sorted(self.labels)
+            raise LineError(
+                f"{min(found - self.labels):.15g} is a third label, after {first:.15g} and "
+                f"{second:.15g}. Use the same two labels in the training and the test file."
+            )
+        if len(labels) > MAX_CLASSES or (len(labels) > 2 and any(label % 1 for label in labels)):
+            raise LineError(
+                "the labels look like a regression's targets. Give classes: any two numbers, or "
+                f"up to {MAX_CLASSES:,} whole numbers."
+            )
+        self.labels = labels
 
 
 def tidy_line(line: str, rules: Rules) -> str:
@@ -45,7 +63,7 @@ def tidy_line(line: str, rules: Rules) -> str:
         if index in values:
             raise LineError(f"index {index} occurs twice. Keep one value, or add them up.")
         values[index] = value
-    _note_label(label_value, rules)
+    rules.admit({label_value})
     return " ".join([label, *(f"{index}:{values[index]!r}" for index in sorted(values))])
 
 
@@ -80,16 +98,6 @@ def _number(text: str, role: str) -> float:
     if not math.isfinite(number := float(text)):
         raise LineError(f"the {role} {_quoted(text)} is not finite. Correct or remove it.")
     return number
-
-
-def _note_label(label: float, rules: Rules) -> None:
-    if len(rules.labels | {label}) > 2:
-        first, second = sorted(rules.labels)
-        raise LineError(
-            f"{label:.15g} is a third label, after {first:.15g} and {second:.15g}. "
-            "Use two labels, and the same two in the training and the test file."
-        )
-    rules.labels.add(label)
 
 
 def _quoted(text: str) -> str:

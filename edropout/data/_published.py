@@ -11,7 +11,7 @@ from edropout.data._containers import BadFileError, read_archive, read_file, sta
 from edropout.data._download import RemoteFile, fetch
 from edropout.data._folders import cache_dir, existing_folder, folder_or_cache, tell
 from edropout.data._formats import Layout
-from edropout.data._images import ImageData, Split, describe_files, with_provenance
+from edropout.data._images import ImageData, Split, describe_files, fingerprint, with_provenance
 from edropout.data._search import Found, Survey, survey
 
 
@@ -24,8 +24,17 @@ class PublishedImages:
     archive_stem: str  # a regular expression for the names of archives that hold a layout
     tfds_name: str
     other_checksums: tuple[str, ...] = ()  # of official files that we read but do not download
+    fingerprints: tuple[str, ...] = ()  # of the training and the test set, where confirmed
 
     def load(self, name: str, data_dir: Path | None) -> ImageData:
+        data = self._load(name, data_dir)
+        splits = zip((data.train, data.test), self.full_sizes, self.fingerprints, strict=False)
+        if any(len(split.labels) == n and fingerprint(split) != own for split, n, own in splits):
+            tell(warning := f"These are not the images and labels that were published as {name}.")
+            data.provenance.update(complete=False, warning=warning)
+        return data
+
+    def _load(self, name: str, data_dir: Path | None) -> ImageData:
         folder = cache_dir() if data_dir is None else existing_folder(data_dir)
         seen = self._survey(folder)
         if seen.copy:
@@ -36,7 +45,7 @@ class PublishedImages:
             return _tfds.read_prepared(name, prepared, self.full_sizes)
         if data_dir is not None and not os.access(folder, os.W_OK):
             tell(f"{folder} holds no {name} and is read-only, so {cache_dir()} is used instead")
-            return self.load(name, None)
+            return self._load(name, None)
         return self._read(name, self._fetch(name, folder))
 
     def download(self, name: str, data_dir: Path | None) -> list[Path]:

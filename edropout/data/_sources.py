@@ -52,6 +52,7 @@ IMAGE_SOURCES: dict[str, ImageSource] = {
         archive_stem="mnist",
         tfds_name="mnist",
         other_checksums=("731c5ac602752760c8e48fbffcf8c3b850d9dc2a2aedcf2cc48468fc17b673d1",),
+        fingerprints=("2e141b97ecca6bc0", "f38f8aab38e092f5"),
     ),
     "svhn": PublishedImages(
         classes=10,

@@ -121,7 +121,7 @@ def test_both_files_get_the_same_columns(read, test, options, first_train_row, t
         ("inf 1:1", "label 'inf' is not finite"),
         ("1 2:1 2:1", "index 2 occurs twice"),
         ("1 2:1 1:1 2:3", "index 2 occurs twice"),
-        ("0 1:1", "0 is a third label, after -1 and 1"),
+        ("0.5 1:1", "(a regression's targets|0.5 is a third label, after -1 and 1)"),
         (f"1 {MAX_INDEX + 1}:1", "past the limit of 67,108,863"),
         (f"1 {2**32 + 1}:1", "past the limit"),
         pytest.param(f"1 {'9' * 5000}:1", "past the limit", id="endless index"),
@@ -192,3 +192,18 @@ def test_a_rare_class_stays_in_training(read):
 
 def test_the_hash_follows_the_values(read):
     assert read(CLEAN).provenance["sha256"] != read(CLEAN + "1\n").provenance["sha256"]
+
+
+def test_many_classes(read, any_piece_size):
+    data = read("3 1:1\n1 1:2\n2 2:1\n-7 1:1\n", "2 1:1\n9 1:1\n")
+    assert (data.train.labels.tolist(), data.test.labels.tolist()) == ([3, 1, 2, -7], [2, 9])
+
+
+def test_a_two_class_set_has_the_same_two_in_its_test_file(read):
+    with pytest.raises(InputError, match=r"toy\.test, line 2: 0 is a third label, after -1 and 1"):
+        read(CLEAN, "1 1:1\n0 1:1\n")
+
+
+def test_whole_regression_targets_are_refused(read):
+    with pytest.raises(InputError, match="line 1001: the labels look like a regression's"):
+        read("".join(f"{price} 1:1\n" for price in range(2000)))

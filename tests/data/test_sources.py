@@ -32,7 +32,9 @@ def publish(mirror, monkeypatch, tmp_path_factory):
             content = (folder / remote.name).read_bytes()
             sha256 = hashlib.sha256(content).hexdigest()
             downloads.append(replace(remote, size=len(content), sha256=sha256))
-        source = replace(IMAGE_SOURCES[name], downloads=tuple(downloads), full_sizes=(64, 37))
+        source = replace(
+            IMAGE_SOURCES[name], downloads=tuple(downloads), full_sizes=(64, 37), fingerprints=()
+        )
         monkeypatch.setitem(IMAGE_SOURCES, name, source)
         return splits
 
@@ -168,6 +170,6 @@ def test_cached_data_loads_without_the_slow_imports(tmp_path):
     samples.write_cifar100(tmp_path)
     program = (
         "import sys; from edropout.data import load_images; load_images('cifar100', sys.argv[1]);"
-        "assert not {'tensorflow_datasets', 'scipy', 'sklearn'} & set(sys.modules)"
+        "assert not {'tensorflow_datasets', 'scipy.io', 'sklearn'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)

@@ -1,0 +1,20 @@
+"""Choosing the rows to hold out. Stored runs depend on these choices, so none may change."""
+
+import numpy as np
+
+
+def split_indices(count: int, share: float, size: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Shuffle `count` rows, always alike, and return those to keep and those to hold out.
+
+    Args:
+        count: How many rows there are.
+        share: The share to hold out. Unless it is 0, that is at least one row.
+        size: Use only this many of the rows; 0 uses all.
+
+    >>> split_indices(5, 0.4)
+    (array([1, 3, 4]), array([2, 0]))
+    """
+    # RandomState's stream is frozen, so no NumPy release changes the split of a resumed run.
+    order = np.random.RandomState(0).permutation(count)[: size or None]
+    held_out = max(1, round(share * len(order))) if share else 0
+    return order[held_out:], order[:held_out]
