@@ -1,18 +1,29 @@
-"""A run's checkpoints: Orbax arrays and a small JSON file, which appear together or not at all."""
+"""A run's checkpoints: its arrays and a small JSON file, which appear together or not at all.
 
-import contextlib
+Orbax does not write them. It passes paths through glob patterns and URLs, which mangle many
+folder names, and it needs file locks, which many clusters lack.
+"""
+
+import hashlib
+import json
 import shutil
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from flax import serialization
 
 from edropout._errors import InputError
-from edropout._files import write_json
-from edropout.runs._manifest import FORMAT, read_stored
+from edropout._files import write_atomically, write_json
+from edropout.runs._manifest import FORMAT
+from edropout.runs._orbax import read_orbax
 
-CHECKPOINT_SECONDS = 60.0
+# Google Drive keeps every replaced checkpoint in its Trash, which counts against the quota. At
+# 31 MB each, sixty CIFAR-100 runs of 75 minutes leave 4 GB there; one a minute would leave 140.
+CHECKPOINT_SECONDS = 1800.0
+
+_Checkpoint = tuple[dict[str, Any], dict[str, Any]]
 
 
 def save_checkpoint(
@@ -20,70 +31,74 @@ def save_checkpoint(
 ) -> None:
     """Write a checkpoint, and only then remove earlier ones.
 
-    Until the end one stays as a spare, because a cloud drive may upload only half of the latest.
+    Until the end the latest sound one stays as a spare, because a cloud drive may upload only
+    half of the new one.
     """
-    folder = run.resolve() / "checkpoints"
+    folder = run / "checkpoints"
     partial = folder / "partial"
-    earlier = _complete(run)
+    earlier = _newest_first(run)
+    spare = None if final else next((path for path in earlier if _read(path)), None)
+    state = serialization.msgpack_serialize(arrays)
+    header = {"format": FORMAT, "state_sha256": hashlib.sha256(state).hexdigest()}
     shutil.rmtree(partial, ignore_errors=True)
     try:
         partial.mkdir(parents=True)
-        with _checkpointer() as checkpointer:
-            checkpointer.save(partial / "state", arrays)
-        sizes = _file_sizes(partial / "state")
-        write_json(partial / "progress.json", {"format": FORMAT, "sizes": sizes, **progress})
-    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+        write_atomically(partial / "state.msgpack", state)
+        write_json(partial / "progress.json", progress | header)
+        partial.rename(folder / str(int(earlier[0].name) + 1 if earlier else 1))
+    except OSError as error:
         shutil.rmtree(partial, ignore_errors=True)
-        cause = str(error).partition(" [")[0].rpartition(": ")[2]
         raise InputError(
-            f"Cannot write a checkpoint in {folder}: {cause}. If the disk is full, free some "
-            "space. The same command resumes from the last checkpoint."
+            f"Cannot write a checkpoint in {folder}: {error.strerror}. If the disk is full, free "
+            "some space. The same command resumes from the last checkpoint."
         ) from error
-    partial.rename(folder / str(int(earlier[-1].name) + 1 if earlier else 1))
-    for old in earlier if final else earlier[:-1]:
-        shutil.rmtree(old)
+    for old in earlier:
+        if old != spare:
+            # NFS cannot remove a folder while a reader has a file open. The next save tries again.
+            shutil.rmtree(old, ignore_errors=True)
 
 
-def load_checkpoint(run: Path) -> tuple[dict[str, Any], dict[str, Any]] | None:
-    """Return the latest readable arrays and progress, or None if there is no checkpoint."""
-    if not (complete := _complete(run)):
+def load_checkpoint(run: Path) -> _Checkpoint | None:
+    """Return the latest sound arrays and progress, or None if there is no checkpoint."""
+    if not (numbered := _newest_first(run)):
         return None
-    for latest in reversed(complete[1:]):
-        with contextlib.suppress(InputError):
-            return _read(latest, run)
-    return _read(complete[0], run)
-
-
-def _read(latest: Path, run: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    progress = read_stored(latest / "progress.json", ("metrics",))
-    damaged = InputError(
-        f"The checkpoint {latest} is damaged. Restore it, or delete {run} to train again."
+    for path in numbered:
+        if checkpoint := _read(path):
+            return checkpoint
+    raise InputError(
+        f"The checkpoint {numbered[0]} is damaged. Restore it, or delete {run} to train again."
     )
-    # Checked first, because a failed read leaves Orbax's threads printing errors of their own.
-    if not progress.pop("sizes", {}).items() <= _file_sizes(latest / "state").items():
-        raise damaged
+
+
+def _newest_first(run: Path) -> list[Path]:
+    numbered = [path for path in run.glob("checkpoints/*") if path.name.isdecimal()]
+    return sorted(numbered, key=lambda path: -int(path.name))
+
+
+def _read(folder: Path) -> _Checkpoint | None:
+    """Return None for a damaged checkpoint. One that is merely out of reach is an error."""
     try:
-        with _checkpointer() as checkpointer:
-            arrays = checkpointer.restore(latest / "state")
-    except (OSError, ValueError, KeyError) as error:
-        raise damaged from error
-    return jax.tree.map(np.asarray, arrays), progress
+        progress = json.loads((folder / "progress.json").read_bytes())
+        if progress["format"] <= FORMAT:
+            if "state_sha256" in progress:
+                return _read_state(folder, progress.pop("state_sha256")), progress
+            progress.pop("sizes", None)  # of Orbax's files
+            return read_orbax(folder / "state"), progress
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return None
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the checkpoint {folder}: {error.strerror}. Check its permissions and "
+            "its drive, and try again."
+        ) from error
+    raise InputError(
+        f"The checkpoint {folder} has format {progress['format']}; this version reads up to "
+        f"{FORMAT}. Upgrade edropout."
+    )
 
 
-def _file_sizes(folder: Path) -> dict[str, int]:
-    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
-
-
-def _complete(run: Path) -> list[Path]:
-    numbered = [path for path in run.resolve().glob("checkpoints/*") if path.name.isdecimal()]
-    return sorted(numbered, key=lambda path: int(path.name))
-
-
-def _checkpointer() -> Any:
-    import orbax.checkpoint as ocp  # takes seconds, and the first step need not wait for it
-
-    # The state is replicated, so one process handles it alone and waits for no other.
-    alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+def _read_state(folder: Path, digest: str) -> dict[str, Any]:
+    state = (folder / "state.msgpack").read_bytes()
+    if hashlib.sha256(state).hexdigest() != digest:
+        raise ValueError("The state differs from what was written.")
+    return jax.tree.map(np.array, serialization.msgpack_restore(state))  # writable copies
