@@ -1,6 +1,7 @@
 """Reading settings from a TOML file."""
 
-import codecs
+import io
+import json
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,10 @@ def read_config(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check --config.") from None
     if len(raw) > _MAX_CONFIG_BYTES:
         raise InputError(f"{path} is over 64 KiB, too large for a settings file. Check --config.")
+    # Any UTF is told apart without guessing, which goes wrong on files as short as these.
+    text = io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw), errors="replace").read()
     try:
-        table = tomllib.loads(_decode(raw).replace("\r\n", "\n").replace("\r", "\n"))
+        table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f'{path} is not valid TOML: {error}. Write lines like steps = 500 or dropout = "none".'
@@ -32,12 +35,7 @@ def read_config(path: Path) -> dict[str, Any]:
             raise InputError(f"{path} has a table [{spelled}]. Put the settings at the top level.")
         if name in config:
             raise InputError(f"{path} sets {name} twice. Remove one.")
+        if "\N{REPLACEMENT CHARACTER}" in str(value):  # in a comment it does no harm
+            raise InputError(f"{path} gives {name} in an unknown encoding. Save it as UTF-8.")
         config[name] = value
     return config
-
-
-def _decode(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", errors="replace")
-    # Only comments can hold anything but ASCII, so a legacy encoding does no harm.
-    return raw.decode("utf-8-sig", errors="replace")

@@ -1,0 +1,46 @@
+import pytest
+
+from edropout._errors import InputError
+from edropout.runs import read_config
+
+TEXT = '# réglages\nsteps = 500\nlearning-rate = 1e-3  # small\n\ndropout = "none"\n'
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+
+
+def read(folder, content):
+    (folder / "run.toml").write_bytes(content)
+    return read_config(folder / "run.toml")
+
+
+@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252", "mac_roman", "gbk"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_it_reads_as_people_save_it(tmp_path, encoding, newline):
+    config = read(tmp_path, TEXT.replace("\n", newline).encode(encoding))
+    assert config == {"steps": 500, "learning_rate": 0.001, "dropout": "none"}
+
+
+@pytest.mark.parametrize("encoding", UNICODE)
+def test_a_folders_name_keeps_its_letters(tmp_path, encoding):
+    assert read(tmp_path, 'dataset = "été/猫"'.encode(encoding)) == {"dataset": "été/猫"}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"steps = 5\nrate = 0,5", "line 2"),
+        (b"[train]\nsteps = 5", "top level"),
+        (b"batch_size = 4\nbatch-size = 8", "twice"),
+        (b"#" * 70_000, "64 KiB"),
+        ('dataset = "été"'.encode("cp1252"), "dataset in an unknown encoding.*UTF-8"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "not valid TOML"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_names_the_cause(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content)
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"none\.toml: No such file"):
+        read_config(tmp_path / "none.toml")
