@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from numbers import Integral, Real
 from typing import Any
 
 import jax
@@ -13,8 +12,18 @@ from edropout import theory
 from edropout._arms import LINEAR_ARMS, find_arm
 from edropout._core import check_key
 from edropout._errors import InputError
-from edropout.linear._examples import Examples, TrainingSet
-from edropout.linear._inputs import MAX_COLUMNS, as_labels, as_rows, as_signs, find_classes
+from edropout.linear._examples import Coefficients, Examples, TrainingSet
+from edropout.linear._inputs import (
+    MAX_COLUMNS,
+    as_labels,
+    as_rows,
+    as_targets,
+    find_classes,
+    is_count,
+    is_positive,
+    require,
+    require_flag,
+)
 from edropout.linear._masks import Masks, plan_masks
 from edropout.linear._model import LinearModel
 from edropout.linear._train import Schedule, train
@@ -72,20 +81,23 @@ def fit(
     test: tuple[Any, Any] | None = None,
     shuffle: bool = True,
     evaluations: int | None = None,
+    intercept: bool = False,
 ) -> Fit:
     """Train logistic regression by SGD with dropout, as in Li, Gong and Yang (2016).
 
-    From `w_1 = 0`, each step takes one example and a fresh mask `eps`, with no intercept:
+    From `w_1 = 0`, each step takes one example and a fresh mask `eps`:
 
         w_{t+1} = w_t + eta * y * (x * eps) * sigmoid(-y * w_t . (x * eps))
+
+    With more than two classes, the step is that of the softmax loss.
 
     Args:
         key: a JAX random key. It gives every arm the same order and validation split.
         X: a dense array or SciPy sparse matrix, with a row for each example.
-        y: a label for each row, of any two values.
-        dropout: `"none"`, `"standard"`, `"uniform"`, `"data-dependent"` or
-            `"data-dependent-bernoulli"`.
-        rate: in [0, 1). It sets `k = (1 - rate) d`, and 0 turns dropout off.
+        y: a label for each row, of two or more values.
+        dropout: `"none"`, `"standard"`, `"uniform"`, `"data-dependent"`,
+            `"data-dependent-bernoulli"` or `"data-dependent-odds"`.
+        rate: in [0, 1). It sets `k = (1 - rate) d`, over `rate` for the odds arm; 0 is no dropout.
         epochs: the number of passes over the rows.
         learning_rate: `eta`; or `"theorem"` for `radius / (B sqrt(n))` over all `n` steps; or
             `"auto"` for the one of `LEARNING_RATES` that errs least on a held-out fifth of `X`.
@@ -95,6 +107,7 @@ def fit(
         test: `(X, y)` to score for the curve. It has no effect on training.
         shuffle: whether each epoch has a new random order, or that of `X`.
         evaluations: the number of points on the curve; by default four for each epoch.
+        intercept: whether to fit one. It is never dropped, and does not count towards `d`.
 
     Raises:
         ValueError: if the data or a setting is unusable.
@@ -109,25 +122,26 @@ def fit(
         (20, 10, True)
     """
     arm = find_arm(dropout, LINEAR_ARMS)
-    _require("rate", rate, "at least 0 and below 1", lambda value: 0 <= value < 1)
-    _require("smoothing", smoothing, "between 0 and 1", lambda value: 0 <= value <= 1)
-    _require("radius", radius, "a positive number", _is_positive)
+    require("rate", rate, "at least 0 and below 1", lambda value: 0 <= value < 1)
+    require("smoothing", smoothing, "between 0 and 1", lambda value: 0 <= value <= 1)
+    require("radius", radius, "a positive number", is_positive)
     if learning_rate not in ("auto", "theorem"):
-        _require("learning_rate", learning_rate, 'positive, "auto" or "theorem"', _is_positive)
-    _require("epochs", epochs, "a whole number from 1", _is_count)
+        require("learning_rate", learning_rate, 'positive, "auto" or "theorem"', is_positive)
+    require("epochs", epochs, "a whole number from 1", is_count)
     evaluations = _EVALUATIONS_PER_EPOCH * epochs if evaluations is None else evaluations
-    _require("evaluations", evaluations, "a whole number from 1", _is_count)
+    require("evaluations", evaluations, "a whole number from 1", is_count)
+    require_flag("intercept", intercept)
     seed = tuple(jax.random.key_data(check_key(key)).tolist())
     schedule = Schedule(int(epochs), int(evaluations), shuffle, seed)
 
     examples, held_out, classes = _read_examples(X, y, test)
-    data = TrainingSet(examples)
+    data = TrainingSet(examples, intercept)
     used = data.non_empty.size
     if not used:
         raise InputError("X is all zeros, so there is nothing to learn from.")
     if features is not None:
         allowed = f"a whole number from {used:,} (the non-empty columns) to {MAX_COLUMNS:,}"
-        _require("features", features, allowed, lambda d: _is_count(d) and used <= d <= MAX_COLUMNS)
+        require("features", features, allowed, lambda d: is_count(d) and used <= d <= MAX_COLUMNS)
 
     def masks_for(data: TrainingSet) -> Masks:
         d = int(features or data.non_empty.size)
@@ -135,19 +149,23 @@ def fit(
 
     masks = masks_for(data)
     if learning_rate == "auto":
-        step_size = _validate_step_sizes(data.examples, masks_for, schedule)
+        step_size = _validate_step_sizes(data.examples, intercept, masks_for, schedule)
     elif learning_rate == "theorem":
         step_size = _theorem_step_size(data, masks, radius, schedule.epochs)
     else:
         step_size = float(learning_rate)
 
     held_out = held_out and held_out.on_columns(data.columns)
-    run = train(data.examples, held_out, masks, schedule, step_size)
-    width = examples.rows.shape[1]
+    run = train(data, held_out, masks, schedule, step_size)
+
+    def model(fitted: Coefficients) -> LinearModel:
+        weights, offset = fitted if classes.size > 2 else (part[..., 0] for part in fitted)
+        return LinearModel(classes, examples.rows.shape[1], data.columns, weights.T, offset)
+
     edges = (LEARNING_RATES[0], LEARNING_RATES[-1])
     return Fit(
-        last=LinearModel(classes, width, data.columns, run.last),
-        average=LinearModel(classes, width, data.columns, run.average),
+        last=model(run.last),
+        average=model(run.average),
         learning_rate=step_size,
         learning_rate_at_edge=learning_rate == "auto" and step_size in edges,
         diverged=run.diverged,
@@ -164,50 +182,40 @@ def _read_examples(
     rows = as_rows(X, "X")
     labels = as_labels(y, "y", rows.shape[0])
     classes = find_classes(labels)
-    examples = Examples(rows, as_signs(labels, "y", classes))
+    examples = Examples(rows, as_targets(labels, "y", classes), np.ones(labels.size), classes.size)
     if test is None:
         return examples, None, classes
     if not isinstance(test, tuple | list) or len(test) != 2:
         raise InputError("test must be a pair (X, y).")
     rows = as_rows(test[0], "test X", rows.shape[1])
     labels = as_labels(test[1], "test y", rows.shape[0])
-    return examples, Examples(rows, as_signs(labels, "test y", classes)), classes
+    targets = as_targets(labels, "test y", classes)
+    return examples, Examples(rows, targets, np.ones(labels.size), classes.size), classes
 
 
 def _validate_step_sizes(
-    examples: Examples, masks_for: Callable[[TrainingSet], Masks], schedule: Schedule
+    examples: Examples,
+    intercept: bool,
+    masks_for: Callable[[TrainingSet], Masks],
+    schedule: Schedule,
 ) -> float:
     """Return the step size whose averaged iterate errs least on held-out rows; loss breaks ties."""
-    order = np.random.default_rng(schedule.seed).permutation(examples.signs.size)
+    order = np.random.default_rng(schedule.seed).permutation(examples.targets.size)
     held_out, kept = np.split(order, [max(1, round(_VALIDATION_SHARE * order.size))])
-    data = TrainingSet(examples.take(np.sort(kept)))
+    data = TrainingSet(examples.take(np.sort(kept)), intercept)
     validation = examples.take(held_out).on_columns(data.columns)
     masks, schedule = masks_for(data), dataclasses.replace(schedule, evaluations=1)
 
     def error_and_loss(step_size: float) -> tuple[float, float]:
-        run = train(data.examples, None, masks, schedule, step_size)
-        return (
-            (math.inf, math.inf) if run.diverged else validation.loss_and_error(run.average)[::-1]
-        )
+        run = train(data, None, masks, schedule, step_size)
+        if run.diverged:
+            return math.inf, math.inf
+        return validation.loss_and_error(validation.scores(run.average))[::-1]
 
     return min(LEARNING_RATES, key=error_and_loss)
 
 
 def _theorem_step_size(data: TrainingSet, masks: Masks, radius: float, epochs: int) -> float:
     # In units of B, whose square may be out of float32's range.
-    step_size = theory.step_size(radius, 1.0, epochs * data.examples.signs.size)
-    return float(step_size) / math.sqrt(masks.noise * data.moments.sum())
-
-
-def _require(name: str, value: Any, allowed: str, holds: Callable[[Any], bool]) -> None:
-    number = value.item() if getattr(value, "shape", None) == () else value
-    if not isinstance(number, Real) or not holds(number):
-        raise InputError(f"{name} must be {allowed}, not {value!r}.")
-
-
-def _is_positive(value: float) -> bool:
-    return 0 < value < math.inf
-
-
-def _is_count(value: float) -> bool:
-    return isinstance(value, Integral) and value >= 1
+    step_size = theory.step_size(radius, 1.0, epochs * data.examples.targets.size)
+    return float(step_size) / math.sqrt(data.squared_norm(masks.noise))

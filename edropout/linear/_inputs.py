@@ -1,18 +1,23 @@
-"""What users pass as `X` and `y` -> checked CSR rows and signs."""
+"""What users pass as `X` and `y` -> checked rows and class numbers."""
 
-from typing import Any
+import math
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from edropout._errors import InputError
 
+Rows: TypeAlias = "np.ndarray | sparse.csr_array"
+
 MAX_COLUMNS = 2**26
 _LARGEST_VALUE = 1e100  # sums of squares stay far from overflow
 
 
-def as_rows(X: Any, name: str, columns: int | None = None) -> sparse.csr_array:
-    """Return `X` as float64 CSR rows, which may share its memory and must not be changed."""
+def as_rows(X: Any, name: str, columns: int | None = None) -> Rows:
+    """Return `X` as float64 rows, which may share its memory and must not be changed."""
     if not sparse.issparse(X):
         X = np.asarray(X)
     if X.ndim != 2:
@@ -29,20 +34,31 @@ def as_rows(X: Any, name: str, columns: int | None = None) -> sparse.csr_array:
             f"{name} has {X.shape[1]:,} columns, but the training set has {columns:,}. "
             f"If the columns mean the same, pad or cut it to {columns:,} (SciPy: `resize`)."
         )
-    rows = sparse.csr_array(X.astype(np.float64, copy=False))
-    if (
-        not -_LARGEST_VALUE
-        <= rows.data.min(initial=0)
-        <= rows.data.max(initial=0)
-        <= _LARGEST_VALUE
-    ):
-        entry = np.argmin(np.abs(rows.data) <= _LARGEST_VALUE)
-        row = np.searchsorted(rows.indptr, entry, side="right") - 1
+    if sparse.issparse(X):
+        rows = sparse.csr_array(X.astype(np.float64, copy=False))
+        values = rows.data
+    else:
+        rows = values = np.ascontiguousarray(X, np.float64)
+    if not -_LARGEST_VALUE <= values.min(initial=0) <= values.max(initial=0) <= _LARGEST_VALUE:
+        entries = sparse.coo_array(rows)
+        first = np.argmin(np.abs(entries.data) <= _LARGEST_VALUE)
         raise InputError(
-            f"{name}[{row}, {rows.indices[entry]}] is {rows.data[entry]}. Values must be finite "
-            f"and at most {_LARGEST_VALUE:g} in size: fill in or rescale that column."
+            f"{name}[{entries.row[first]}, {entries.col[first]}] is {entries.data[first]}. Values "
+            f"must be finite and at most {_LARGEST_VALUE:g} in size: fill in or rescale that "
+            "column."
         )
     return rows
+
+
+def as_sparse(rows: Rows) -> sparse.csr_array:
+    """Return what `sparse.csr_array(rows)` would, several times as fast for dense rows."""
+    if not isinstance(rows, np.ndarray):
+        return rows
+    index: Any = np.int32 if rows.size < 2**31 else np.int64
+    entries = np.flatnonzero(rows != 0)
+    indptr = np.searchsorted(entries, np.arange(len(rows) + 1) * rows.shape[1]).astype(index)
+    columns = entries.astype(index) % index(max(1, rows.shape[1]))
+    return sparse.csr_array((rows.take(entries), columns, indptr), rows.shape)
 
 
 def as_labels(y: Any, name: str, examples: int) -> np.ndarray:
@@ -63,24 +79,50 @@ def as_labels(y: Any, name: str, examples: int) -> np.ndarray:
 
 
 def find_classes(labels: np.ndarray) -> np.ndarray:
-    """Return the two labels in sorted order; the second is the positive class."""
+    """Return the distinct labels in sorted order."""
     classes = np.unique(labels)
-    if classes.size != 2:
-        shown = ", ".join(map(repr, classes[:5].tolist())) + (", ..." if classes.size > 5 else "")
+    if classes.size < 2:
         raise InputError(
-            f"y must hold exactly two classes, but holds {classes.size:,} ({shown}). "
-            "For more than two, fit each against the rest."
+            f"y must hold at least two classes, but holds one class ({classes.tolist()[0]!r}). "
+            "Add examples of another."
+        )
+    if classes.size > 2 and classes.dtype.kind == "f" and (classes != classes.round()).any():
+        raise InputError(
+            f"y holds {classes.size:,} different numbers, not all whole, like the target of a "
+            "regression. Label the classes with whole numbers or strings."
         )
     return classes
 
 
-def as_signs(labels: np.ndarray, name: str, classes: np.ndarray) -> np.ndarray:
-    """Return -1 for the first class and +1 for the second."""
-    negative, positive = labels == classes[0], labels == classes[1]
-    if not (negative | positive).all():
-        stranger = labels[np.argmin(negative | positive)].item()
-        raise InputError(
-            f"{name} holds the label {stranger!r}, but the training set's are {classes.tolist()}. "
-            "Label both sets alike."
-        )
-    return np.where(positive, 1.0, -1.0)
+def as_targets(labels: np.ndarray, name: str, classes: np.ndarray) -> np.ndarray:
+    """Return the place of each label in `classes`."""
+    found, inverse = np.unique(labels, return_inverse=True)
+    places = {label: place for place, label in enumerate(classes.tolist())}
+    for label in found.tolist():
+        if label not in places:
+            shown = ", ".join(map(repr, classes[:10].tolist())) + ", ..." * (classes.size > 10)
+            raise InputError(
+                f"{name} holds the label {label!r}, but the training set's are [{shown}]. "
+                "Label both sets alike."
+            )
+    return np.array([places[label] for label in found.tolist()])[inverse]
+
+
+def require(name: str, value: Any, allowed: str, holds: Callable[[Any], bool]) -> None:
+    """Refuse a setting unless it is a number of which `holds` is true."""
+    number = value.item() if getattr(value, "shape", None) == () else value
+    if not isinstance(number, Real) or not holds(number):
+        raise InputError(f"{name} must be {allowed}, not {value!r}.")
+
+
+def require_flag(name: str, value: Any, allowed: str = "True or False") -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be {allowed}, not {value!r}.")
+
+
+def is_positive(value: float) -> bool:
+    return 0 < value < math.inf
+
+
+def is_count(value: float) -> bool:
+    return isinstance(value, Integral) and value >= 1

@@ -1,4 +1,4 @@
-"""An arm and the training set's moments -> masks for sparse rows.
+"""An arm and the training set's moments -> masks for its rows.
 
 The probabilities are worked out in NumPy: their number changes with every validation split, and
 JAX would compile anew each time.
@@ -7,12 +7,12 @@ JAX would compile anew each time.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from edropout._arms import Arm
 from edropout._core import draws_for_rate
 from edropout.linear._counts import sample_row_counts
 from edropout.linear._examples import TrainingSet
+from edropout.linear._inputs import Rows
 
 
 @dataclass(frozen=True)
@@ -31,16 +31,38 @@ class Masks:
     draws: float
     noise: float
 
-    def apply(self, rng: np.random.Generator, rows: sparse.csr_array) -> np.ndarray:
+    def apply(self, rng: np.random.Generator, rows: Rows) -> np.ndarray:
         """Return the stored values of `rows`, each row times a fresh mask."""
+        values = rows if isinstance(rows, np.ndarray) else rows.data
         if self.scheme is None:
-            return rows.data
-        means = self.means.take(rows.indices)
-        if self.scheme == "bernoulli":
-            counts = rng.random(means.size) < means
+            return values
+        if isinstance(rows, np.ndarray):
+            means = self.means
+            counts = _uniform_at_non_zeros(rng, rows) < means
         else:
-            counts = sample_row_counts(rng, means, rows.indptr, int(self.draws))
-        return rows.data * counts / means
+            means = self.means.take(rows.indices, mode="wrap")  # the quickest mode
+            if self.scheme == "multinomial":
+                counts = sample_row_counts(rng, means, rows.indptr, int(self.draws))
+            else:
+                counts = rng.random(means.size) < means
+        masked = values * counts
+        masked /= means
+        return masked
+
+
+def takes_dense_rows(arm: Arm) -> bool:
+    """Whether `Masks.apply` can mask dense rows for this arm."""
+    return arm.scheme != "multinomial"
+
+
+def _uniform_at_non_zeros(rng: np.random.Generator, rows: np.ndarray) -> np.ndarray:
+    """Spend no draw on a zero, so that dense and sparse rows get the same masks."""
+    occurs = rows != 0
+    if occurs.all():
+        return rng.random(rows.shape)
+    entries, uniform = np.flatnonzero(occurs), np.zeros(rows.size)
+    uniform[entries] = rng.random(entries.size)
+    return uniform.reshape(rows.shape)
 
 
 def plan_masks(arm: Arm, data: TrainingSet, features: int, rate: float, smoothing: float) -> Masks:
@@ -58,12 +80,16 @@ def plan_masks(arm: Arm, data: TrainingSet, features: int, rate: float, smoothin
     if arm.scheme == "bernoulli":
         means = _keep_probabilities(probs, draws)[:used]
         mask_squares = 1 / means
+    elif arm.scheme == "odds":
+        draws /= rate
+        means = probs[:used] / (probs[:used] + 1 / draws)
+        mask_squares = 1 / means
     else:
         draws = draws_for_rate(rate, features)
         means = draws * probs[:used]
         mask_squares = 1 / means + (draws - 1) / draws
 
-    by_column = np.zeros(data.columns.size)
+    by_column = np.ones(data.columns.size)
     by_column[data.non_empty] = means
     noise = (data.moments / data.moments.sum() * mask_squares).sum()
     return Masks(arm.scheme, by_column, draws, float(noise))

@@ -9,22 +9,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from edropout._errors import InputError
 from edropout._files import write_atomically
+from edropout.linear._examples import likeliest, probabilities
 from edropout.linear._inputs import MAX_COLUMNS, as_rows
 
-_FORMAT = 1
+_FORMAT = 2  # format 1 has two classes and no intercept
 
 
 class LinearModel:
-    """The classifier `P(y = classes[1] | x) = sigmoid(weights . x)`, from `fit` or `load_model`.
+    """A classifier with the scores `weights . x + intercept`, from `fit` or `load_model`.
 
-    Its methods take a dense array or a SciPy sparse matrix as wide as the training set.
+    Two classes have one score, the log-odds of the second. More have one each, under a softmax.
+    The methods take a dense array or a SciPy sparse matrix as wide as the training set.
 
     Attributes:
-        classes: the training set's two labels, in sorted order.
+        classes: the training set's labels, in sorted order.
+        intercept: a number for each score; zero if none was fitted.
 
     Example:
         >>> import jax
@@ -35,10 +37,18 @@ class LinearModel:
         ['spam']
     """
 
+    intercept: Any = 0.0  # for models that were pickled before there was one
+
     def __init__(
-        self, classes: np.ndarray, width: int, columns: np.ndarray, values: np.ndarray
+        self,
+        classes: np.ndarray,
+        width: int,
+        columns: np.ndarray,
+        values: np.ndarray,
+        intercept: Any = 0.0,
     ) -> None:
         self.classes = classes
+        self.intercept = np.full(values.shape[:-1], intercept, float)[()]
         self._width, self._columns, self._values = width, columns, values
 
     def __repr__(self) -> str:
@@ -46,31 +56,37 @@ class LinearModel:
 
     @functools.cached_property
     def weights(self) -> np.ndarray:
-        """One weight for each column (read-only); zero where the training set has no value."""
-        weights = np.zeros(self._width)
-        weights[self._columns] = self._values
+        """Read-only, of shape (columns,), or (classes, columns) for more than two classes.
+
+        They are zero where the training set has no value.
+        """
+        # In Fortran order, because SciPy would copy any other at each prediction.
+        weights = np.zeros((*self._values.shape[:-1], self._width), order="F")
+        weights[..., self._columns] = self._values
         weights.flags.writeable = False
         return weights
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Return `weights . x` for each row; a positive value predicts `classes[1]`."""
-        return as_rows(X, "X", self._width) @ self.weights
+        """Return each row's scores. With two classes, a positive one predicts `classes[1]`."""
+        return as_rows(X, "X", self._width) @ self.weights.T + self.intercept
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return each row's probabilities of `classes[0]` and `classes[1]`, as two columns."""
-        scores = self.decision_function(X)
-        return special.expit(np.stack([-scores, scores], axis=1))
+        """Return each row's probabilities, with a column for each of `classes`."""
+        return probabilities(np.c_[self.decision_function(X)])
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return each row's likelier label, and `classes[0]` on a tie."""
-        return self.classes[(self.decision_function(X) > 0).astype(int)]
+        """Return each row's likeliest label, and the first of them on a tie."""
+        return self.classes[likeliest(np.c_[self.decision_function(X)])]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to exactly this path, as a NumPy `.npz` archive without pickles."""
+        # Format 1 where it is enough, which every release can read.
+        plain = self.classes.size == 2 and self.intercept == 0
+        by_format: Any = {"format": 1} if plain else {"format": 2, "intercept": self.intercept}
         archive = io.BytesIO()
         np.savez(
             archive,
-            format=_FORMAT,
+            **by_format,
             classes=self.classes,
             width=self._width,
             columns=self._columns,
@@ -97,8 +113,8 @@ def load_model(path: str | os.PathLike[str]) -> LinearModel:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             version = int(archive["format"])
-            if version == _FORMAT:
-                return _model_in(archive)
+            if 1 <= version <= _FORMAT:
+                return _model_in(archive, version)
     except OSError as error:
         raise InputError(f"Cannot read the model {path}: {error.strerror or error}.") from error
     except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -106,18 +122,21 @@ def load_model(path: str | os.PathLike[str]) -> LinearModel:
             f"{path} is damaged, or was not written by LinearModel.save. Save the model again."
         ) from error
     raise InputError(
-        f"{path} has format {version}, and this release reads format {_FORMAT}. Upgrade edropout."
+        f"{path} has format {version}, and this release reads up to {_FORMAT}. Upgrade edropout."
     )
 
 
-def _model_in(archive: np.lib.npyio.NpzFile) -> LinearModel:
+def _model_in(archive: np.lib.npyio.NpzFile, version: int) -> LinearModel:
     classes, columns, values = archive["classes"], archive["columns"], archive["values"]
     width = int(archive["width"])
+    intercept = archive["intercept"] if version > 1 else np.zeros(())
     if not (
-        classes.shape == (2,)
-        and columns.shape == values.shape == (columns.size,)
-        and (columns.dtype.kind, values.dtype.kind) == ("i", "f")
+        classes.shape == (max(2, classes.size),)
+        and intercept.shape == (classes.shape if classes.size > 2 else ())
+        and columns.ndim == 1
+        and values.shape == (*intercept.shape, columns.size)
+        and (columns.dtype.kind, values.dtype.kind, intercept.dtype.kind) == ("i", "f", "f")
         and 0 <= columns.min() <= columns.max() < width <= MAX_COLUMNS
     ):
         raise ValueError("the arrays do not agree")
-    return LinearModel(classes, width, columns, values)
+    return LinearModel(classes, width, columns, values, intercept)

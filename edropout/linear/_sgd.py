@@ -1,10 +1,7 @@
-"""Averaged SGD on the logistic loss, one sparse row a step, in float64 on the CPU.
-
-The loops below handle a few scalars at a time. XLA compiles a loop whose body touches so few bytes
-into plain machine code, with no dispatch for each operation; a wider body would lose that.
-"""
+"""Averaged SGD in float64 on the CPU: feeds blocks of rows to the compiled steps."""
 
 import functools
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any
@@ -13,138 +10,111 @@ import jax
 import jax.experimental
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from scipy import sparse
+
+from edropout.linear._examples import Coefficients, Examples, TrainingSet
+from edropout.linear._steps import Block, descend
 
 _BLOCK_ENTRIES = 2**17
 _BLOCK_ROWS = 2**13
 _ALIGNMENT = 64
-_READS_AT_ONCE = 6
-_WRITES_AT_ONCE = 2
 
 
 class Descent:
-    """The iterates `w_1 = 0, w_2, ...` of SGD, fed a block of rows at a time.
+    """The iterates `w_1, w_2, ...` of SGD, fed a block of rows at a time."""
 
-    Each column holds its weight and `u = sum(t * (w_{t+1} - w_t))`. The average of `w_1 ... w_n`
-    is then `w_{n+1} - u / n`, so a step touches its own row's columns and no others.
-    """
-
-    def __init__(self, rows: sparse.csr_array, learning_rate: float) -> None:
-        """Start at zero, ready for blocks taken from `rows`."""
+    def __init__(self, data: TrainingSet, learning_rate: float) -> None:
         self.steps = 0
-        self._learning_rate = learning_rate
-        self._columns = rows.shape[1]
-        self._lengths = np.diff(rows.indptr)
+        self._data, self._learning_rate = data, learning_rate
+        rows: Any = data.examples.rows
+        outputs = data.examples.outputs
+        self._dense = not sparse.issparse(rows)
         # Sizes are rounded up, so that data of about the same size shares one compiled program.
-        self._capacity = _power_of_two(max(_BLOCK_ENTRIES, self._lengths.max()))
-        width = _power_of_two(max(1024, self._columns))
-        self._program = _compile(width, self._capacity)
-        with _float64():
-            self._state = jnp.zeros((width, 2), np.float64, device=_cpu()).block_until_ready()
+        if self._dense:
+            width = _rounded_up(rows.shape[1], at_least=16, bits=3) + 1
+            self._values_shape: tuple[int, ...] = (max(1, _BLOCK_ENTRIES // width), width)
+            shape = (2, outputs, width)
+        else:
+            self._lengths = np.diff(rows.indptr)
+            self._values_shape = (_rounded_up(self._lengths.max(), _BLOCK_ENTRIES, bits=1),)
+            shape = (_rounded_up(rows.shape[1], at_least=1024, bits=2) + 1, 2, outputs)
+        with _float64(), jax.default_device(_cpu()):
+            self._state = _start(data.start.intercept, shape, self._dense)
 
     def blocks(self, order: np.ndarray) -> Iterator[np.ndarray]:
-        """Cut a sequence of row numbers into pieces that `advance` can take."""
+        """Cut a sequence of row numbers into pieces that `pack` can take."""
         while order.size:
-            ends = np.cumsum(self._lengths[order[:_BLOCK_ROWS]])
-            size = np.searchsorted(ends, self._capacity, side="right")
+            size = self._values_shape[0]
+            if not self._dense:
+                ends = np.cumsum(self._lengths[order[:_BLOCK_ROWS]])
+                size = int(np.searchsorted(ends, size, side="right"))
             yield order[:size]
             order = order[size:]
 
-    def advance(self, block: sparse.csr_array, values: np.ndarray, signs: np.ndarray) -> None:
-        """Take a step for each row of `block`, with `values` in place of its own."""
-        with _float64():
-            self._state = self._program(
-                self._state,
-                _padded(block.indices, self._capacity, np.int32),
-                _padded(values, self._capacity, np.float64),
-                _padded(block.indptr, _BLOCK_ROWS + 1, np.int32),
-                _padded(signs, _BLOCK_ROWS, np.float64),
-                np.int32(signs.size),
-                np.float64(self.steps + 1),
-                np.float64(self._learning_rate),
-            ).block_until_ready()
-        self.steps += signs.size
+    def pack(self, examples: Examples, values: np.ndarray) -> Block:
+        """Return a block of these examples for `advance`, with `values` in place of their own."""
+        rows: Any = examples.rows
+        return Block(
+            values=_padded(values, self._values_shape, np.float64),
+            columns=None if self._dense else _padded(rows.indices, self._values_shape, np.int32),
+            indptr=None if self._dense else _padded(rows.indptr, (_BLOCK_ROWS + 1,), np.int32),
+            targets=_padded(examples.targets, (_BLOCK_ROWS,), np.int32),
+            step_sizes=_padded(
+                self._learning_rate * examples.importance, (_BLOCK_ROWS,), np.float64
+            ),
+            rows=np.int32(examples.targets.size),
+            first_step=None,
+            intercept_square=np.float64(self._data.intercept_square),
+        )
 
-    def iterates(self) -> tuple[np.ndarray, np.ndarray]:
+    def advance(self, block: Block) -> None:
+        """Take a step for each row of `block`."""
+        block = block._replace(first_step=np.float64(self.steps + 1))
+        with _float64(), jax.default_device(_cpu()):
+            self._state = _descend(self._state, block).block_until_ready()
+        self.steps += int(block.rows)
+
+    def iterates(self) -> tuple[Coefficients, Coefficients]:
         """Return the last iterate and the averaged one."""
-        last, lag = np.asarray(self._state)[: self._columns].T
-        return last.copy(), last - lag / self.steps
+        state = np.asarray(self._state)
+        last, lag = state.transpose((0, 2, 1) if self._dense else (1, 0, 2))
+        width = self._data.columns.size
+        average = lag[:width] / -self.steps
+        average += last[:width]
+        return (
+            Coefficients(last[:width].copy(), last[-1].copy()),
+            Coefficients(average, last[-1] - lag[-1] / self.steps),
+        )
 
 
-def _descend(
-    state: jax.Array,
-    columns: jax.Array,
-    values: jax.Array,
-    indptr: jax.Array,
-    signs: jax.Array,
-    rows: jax.Array,
-    first_step: jax.Array,
-    learning_rate: jax.Array,
-) -> jax.Array:
-    def step(row: jax.Array, state: jax.Array) -> jax.Array:
-        start, end, sign = _at(indptr, row), _at(indptr, row + 1), _at(signs, row)
-
-        def over_entries(visit: Any, initial: Any, at_once: int) -> jax.Array:
-            def visit_several(carry: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
-                first, result = carry
-                for entry in (first + offset for offset in range(at_once)):
-                    value = jnp.where(entry < end, _at(values, entry), 0)
-                    result = visit(result, _at(columns, entry), value)
-                return first + at_once, result
-
-            return lax.while_loop(lambda carry: carry[0] < end, visit_several, (start, initial))[1]
-
-        def add_product(score: jax.Array, column: jax.Array, value: jax.Array) -> jax.Array:
-            return score + value * _at(state, column)[0]
-
-        score = over_entries(add_product, 0.0, _READS_AT_ONCE)
-        pull = learning_rate * sign / (1 + jnp.exp(sign * score))
-        change = jnp.stack([pull, pull * (first_step + row.astype(first_step.dtype))])
-
-        def move(state: jax.Array, column: jax.Array, value: jax.Array) -> jax.Array:
-            moved = _at(state, column) + change * value
-            return lax.dynamic_update_index_in_dim(
-                state, moved, column, 0, allow_negative_indices=False
-            )
-
-        return over_entries(move, state, _WRITES_AT_ONCE)
-
-    return lax.fori_loop(jnp.int32(0), rows, step, state)
+_descend = jax.jit(descend, donate_argnums=0)
 
 
-@functools.cache
-def _compile(width: int, capacity: int) -> jax.stages.Compiled:
-    on_cpu = jax.device_put(np.int32(0), _cpu()).sharding
-    arguments = [
-        ((width, 2), np.float64),
-        ((capacity,), np.int32),
-        ((capacity,), np.float64),
-        ((_BLOCK_ROWS + 1,), np.int32),
-        ((_BLOCK_ROWS,), np.float64),
-        ((), np.int32),
-        ((), np.float64),
-        ((), np.float64),
-    ]
-    with _float64():
-        shapes = [jax.ShapeDtypeStruct(*argument, sharding=on_cpu) for argument in arguments]
-        return jax.jit(_descend, donate_argnums=0).lower(*shapes).compile()
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _start(intercept: jax.Array, shape: tuple[int, ...], dense: bool) -> jax.Array:
+    zeros = jnp.zeros(shape, intercept.dtype)
+    return zeros.at[0, :, -1].set(intercept) if dense else zeros.at[-1, 0].set(intercept)
 
 
-def _at(array: jax.Array, index: jax.Array) -> jax.Array:
-    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+def _padded(array: np.ndarray, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """Copy `array` to memory that is aligned for XLA, which then makes no copy of its own.
 
-
-def _padded(array: np.ndarray, size: int, dtype: type) -> np.ndarray:
-    """Copy `array` to memory that is aligned for XLA, which then makes no copy of its own."""
-    memory: np.ndarray = np.zeros(size + _ALIGNMENT, dtype)
-    padded = memory[-memory.ctypes.data % _ALIGNMENT // memory.itemsize :][:size]
-    padded[: array.size] = array
+    The padding along the first axis is never used, and so is left as it comes.
+    """
+    size = math.prod(shape)
+    memory: np.ndarray = np.empty(size + _ALIGNMENT, dtype)
+    padded = memory[-memory.ctypes.data % _ALIGNMENT // memory.itemsize :][:size].reshape(shape)
+    padded[tuple(map(slice, array.shape))] = array
+    if array.ndim == 2:
+        padded[: len(array), array.shape[1] :] = 0
     return padded
 
 
-def _power_of_two(at_least: int) -> int:
-    return 1 << int(at_least - 1).bit_length()
+def _rounded_up(size: int, at_least: int, bits: int) -> int:
+    """Return the next number with only so many leading binary digits, then zeros."""
+    size = max(int(size), at_least)
+    unit = 1 << (size.bit_length() - bits)
+    return -(-size // unit) * unit
 
 
 def _cpu() -> Any:

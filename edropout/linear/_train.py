@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from edropout.linear._examples import Examples
+from edropout.linear._examples import Coefficients, Examples, TrainingSet
 from edropout.linear._masks import Masks
 from edropout.linear._sgd import Descent
 
@@ -19,20 +19,25 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Schedule:
-    """Which examples are visited, and how often the run is scored."""
+    """Which examples are visited, and how often the run is scored.
+
+    Blocks end with each group of `epochs_at_once`. Where they end decides the multinomial draws
+    that a seed gives.
+    """
 
     epochs: int
     evaluations: int
     shuffle: bool
     seed: tuple[int, ...]
+    epochs_at_once: int = 1
 
 
 @dataclass(frozen=True)
 class Run:
     """The weights at the end of a run, and the curve up to its last finite point."""
 
-    last: np.ndarray
-    average: np.ndarray
+    last: Coefficients
+    average: Coefficients
     curve: list[dict[str, float]]
     diverged: bool
 
@@ -40,7 +45,7 @@ class Run:
 # Overflow is reported as divergence.
 @np.errstate(over="ignore", invalid="ignore")
 def train(
-    examples: Examples,
+    data: TrainingSet,
     test: Examples | None,
     masks: Masks,
     schedule: Schedule,
@@ -49,8 +54,8 @@ def train(
     """Run the schedule, stopping early if the weights or the loss stop being finite."""
     # Order and masks have a stream each, so that every arm sees the same order.
     order_rng, mask_rng = np.random.default_rng(schedule.seed).spawn(2)
-    descent = Descent(examples.rows, learning_rate)
-    count = examples.signs.size
+    descent, examples = Descent(data, learning_rate), data.examples
+    count = examples.targets.size
     curve: list[dict[str, float]] = []
     seconds = 0.0
     queue = np.empty(0, int)
@@ -58,15 +63,16 @@ def train(
         started = time.perf_counter()
         while stretch:
             if not queue.size:
-                queue = order_rng.permutation(count) if schedule.shuffle else np.arange(count)
+                epochs = np.tile(np.arange(count), (schedule.epochs_at_once, 1))
+                queue = (order_rng.permuted(epochs, axis=1) if schedule.shuffle else epochs).ravel()
             order, queue = queue[:stretch], queue[stretch:]
             _visit(descent, examples, order, masks, mask_rng)
             stretch -= order.size
         seconds += time.perf_counter() - started
 
         last, average = descent.iterates()
-        loss, error = examples.loss_and_error(average)
-        if not (math.isfinite(loss) and np.isfinite(average).all()):
+        loss, error = examples.loss_and_error(examples.scores(average))
+        if not (math.isfinite(loss) and all(np.isfinite(part).all() for part in average)):
             return Run(last, average, curve, diverged=True)
         point = {
             "step": descent.steps,
@@ -75,8 +81,8 @@ def train(
             "train_error": error,
         }
         if test is not None:
-            point["test_error"] = test.loss_and_error(average)[1]
-            point["test_error_last"] = test.loss_and_error(last)[1]
+            point["test_error"] = test.loss_and_error(test.scores(average))[1]
+            point["test_error_last"] = test.loss_and_error(test.scores(last))[1]
         curve.append(point)
     return Run(last, average, curve, diverged=False)
 
@@ -85,15 +91,14 @@ def _visit(
     descent: Descent, examples: Examples, order: np.ndarray, masks: Masks, rng: np.random.Generator
 ) -> None:
     """Step through `order`. Masks do not depend on the weights, so they are drawn a block ahead."""
-    blocks = map(examples.take, descent.blocks(order))
-    masked = ((block, masks.apply(rng, block.rows)) for block in blocks)
-    for block, values in masked if masks.scheme is None else _one_ahead(masked):
-        descent.advance(block.rows, values, block.signs)
+    taken = map(examples.take, descent.blocks(order))
+    for block in _one_ahead(descent.pack(part, masks.apply(rng, part.rows)) for part in taken):
+        descent.advance(block)
 
 
 def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:
     """Yield the items, while another thread works out the next."""
-    with ThreadPoolExecutor(1) as worker:
+    with ThreadPoolExecutor(1, initializer=np.seterr, initargs=("ignore",)) as worker:
         item = next(items, None)
         while item is not None:
             coming = worker.submit(lambda: next(items, None))

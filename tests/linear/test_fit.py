@@ -11,7 +11,7 @@ from scipy import sparse, special, stats
 from edropout import linear
 from edropout._arms import LINEAR_ARMS
 from edropout._errors import InputError
-from edropout.linear import _sgd
+from tests.linear.loops import plain_descent
 
 KEY = jax.random.key(0)
 
@@ -47,6 +47,36 @@ def test_without_dropout_it_is_the_plain_loop(rows, columns, density):
     iterates = plain_iterates(X, y, 0.1, 2)
     np.testing.assert_allclose(fitted.last.weights, iterates[-1], rtol=1e-9, atol=1e-11)
     np.testing.assert_allclose(fitted.average.weights, iterates[:-1].mean(0), 1e-9, 1e-11)
+
+
+@pytest.mark.parametrize(("classes", "intercept"), [(2, True), (3, True), (3, False)])
+def test_intercepts_and_many_classes_follow_the_plain_loop(classes, intercept):
+    X, _ = problem(300)
+    y = (X[:, -classes:] + np.arange(classes)).argmax(axis=1)
+    fitted = fit(X, y, dropout="none", shuffle=False, intercept=intercept, test=(X[:50], y[:50]))
+    last, average = plain_descent(X, y, 0.1, 2, intercept=intercept)
+    for model, expected in (fitted.last, last), (fitted.average, average):
+        found = np.c_[np.atleast_2d(model.weights), np.atleast_1d(model.intercept)]
+        np.testing.assert_allclose(found, expected, 1e-9, 1e-11)
+    point, model = fitted.curve[-1], fitted.average
+    assert point["train_loss"] == pytest.approx(
+        -np.log(model.predict_proba(X)[range(300), y]).mean()
+    )
+    assert point["train_error"] == np.mean(model.predict(X) != y)
+    assert point["test_error_last"] == np.mean(fitted.last.predict(X[:50]) != y[:50])
+
+
+@pytest.mark.parametrize("arm", LINEAR_ARMS)
+def test_the_intercept_is_never_dropped_and_is_no_feature(arm):
+    # Empty rows train the intercept alone, so a mask on it would show.
+    X, y = np.zeros((200, 2)), np.arange(200) % 5 == 0
+    X[-1] = 1, 2
+    plain, dropped = (
+        fit(X, y, dropout=name, epochs=1, shuffle=False, intercept=True) for name in ("none", arm)
+    )
+    assert dropped.last.intercept == plain.last.intercept != np.log(1 / 4)
+    without = fit(X, y, dropout=arm)
+    assert (dropped.features, dropped.draws, dropped.noise) == (2, without.draws, without.noise)
 
 
 def test_curve_scores_the_iterates_at_its_steps():
@@ -198,19 +228,14 @@ def test_the_smallest_problem(arm):
     assert not fit([[1.0], [0.0]], [True, False], dropout=arm, learning_rate="auto").diverged
 
 
-def test_seeds_rates_and_arms_share_one_program():
+def test_seeds_rates_and_arms_share_one_program(compilations):
     X, y = problem()
     fit(X, y)
-    compiled = _sgd._compile.cache_info().misses
-    fit(X[:150], y[:150], jax.random.PRNGKey(3), dropout="standard", rate=0.2, learning_rate="auto")
-    assert _sgd._compile.cache_info().misses == compiled
+    compilations.clear()
+    options = {"dropout": "standard", "rate": 0.2, "learning_rate": "auto", "intercept": True}
+    fit(X[:150], y[:150], **options)
+    assert not compilations
     assert jnp.zeros(1).dtype == jnp.float32
-
-
-def test_xla_compiles_the_loops_whole():
-    # If a release of XLA stops doing so, results stay right but steps get many times slower.
-    program = _sgd._compile(1024, _sgd._BLOCK_ENTRIES).as_text()
-    assert "xla_cpu_small_call" in program[program.index("ENTRY") :]
 
 
 @pytest.mark.parametrize(
@@ -233,8 +258,9 @@ def test_xla_compiles_the_loops_whole():
         ({"X": 1j * np.eye(3)}, "real numbers"),
         ({"X": sparse.csr_array((3, 2**40))}, "the limit is 67,108,864"),
         ({"y": [0, 1]}, "each of the 3 rows"),
-        ({"y": [1, 1, 1]}, "exactly two classes, but holds 1"),
-        ({"y": [0, 1, 2]}, "exactly two classes, but holds 3"),
+        ({"y": [1, 1, 1]}, "at least two classes, but holds one"),
+        ({"y": [0, 1.5, 2]}, "like the target of a regression"),
+        ({"intercept": "yes"}, "intercept must be True or False"),
         ({"y": [0, 0, np.nan]}, "non-finite labels"),
         ({"y": ["a", "b", None]}, "missing"),
         ({"test": np.eye(3)}, "a pair"),

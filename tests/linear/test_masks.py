@@ -5,12 +5,12 @@ import pytest
 from scipy import optimize, sparse
 
 import edropout
-from edropout._arms import LINEAR_ARMS
+from edropout._arms import LINEAR_ARMS, Arm
 from edropout.linear._examples import Examples, TrainingSet
 from edropout.linear._masks import plan_masks
 
 SCALES = np.array([8.0, 3.0, 1.0, 0.5, 0.5, 0.3, 0.2, 0.1])
-DATA = TrainingSet(Examples(sparse.csr_array([SCALES, -SCALES]), np.ones(2)))
+DATA = TrainingSet(Examples(sparse.csr_array([SCALES, -SCALES]), np.arange(2), np.ones(2), 2))
 
 
 @pytest.mark.parametrize("arm", LINEAR_ARMS)
@@ -37,6 +37,30 @@ def test_keep_probabilities_spend_the_budget(rate):
     masks = plan_masks(LINEAR_ARMS["data-dependent-bernoulli"], DATA, 8, rate, 0.0)
     scale = optimize.brentq(lambda s: np.minimum(1, s * SCALES).sum() - 8 * (1 - rate), 0, 100)
     np.testing.assert_allclose(masks.means, np.minimum(1, scale * SCALES), rtol=1e-8)
+
+
+@pytest.mark.parametrize("rate", [1e-9, 0.1, 0.5, 0.95])
+@pytest.mark.parametrize("features", [8, 12])
+def test_the_odds_arm_has_its_closed_form(rate, features):
+    masks = plan_masks(Arm("odds", weighted=True), DATA, features, rate, 0.0)
+    odds = rate / (1 - rate)
+    evenness = SCALES.sum() ** 2 / (features * (SCALES**2).sum())
+    np.testing.assert_allclose(masks.means, SCALES / (SCALES + SCALES.sum() / features * odds))
+    assert masks.draws == pytest.approx(features / odds)
+    assert masks.noise == pytest.approx(1 + evenness * odds)
+
+
+def test_the_odds_arm_keeps_features_independently():
+    masks = plan_masks(Arm("odds", weighted=True), DATA, 8, 0.3, 0.0)
+    rows = sparse.csr_array(np.ones((100_000, 8)))
+    masked = masks.apply(np.random.default_rng(0), rows).reshape(rows.shape)
+    variances = SCALES.mean() * 0.3 / 0.7 / SCALES
+    np.testing.assert_allclose(masked.var(axis=0), variances, rtol=0.05)
+    np.testing.assert_allclose(np.corrcoef(masked.T), np.eye(8), atol=0.015)
+
+
+def test_fully_smoothed_odds_are_standard_dropout():
+    np.testing.assert_allclose(plan_masks(Arm("odds", weighted=True), DATA, 8, 0.2, 1.0).means, 0.8)
 
 
 def test_a_budget_beyond_the_live_features_keeps_them_all():

@@ -1,5 +1,7 @@
 """Prediction, saving and loading."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -11,8 +13,9 @@ from edropout._errors import InputError
 X = np.array([[2.0, 0, 0], [0, 0, 1], [1, 0, 0], [0, 0, 3]])
 
 
-def model_for(labels):
-    return linear.fit(jax.random.key(0), X, labels, dropout="none", learning_rate=1.0).average
+def model_for(labels, intercept=False):
+    options = {"dropout": "none", "learning_rate": 1.0, "intercept": intercept}
+    return linear.fit(jax.random.key(0), X, labels, **options).average
 
 
 @pytest.mark.parametrize(
@@ -29,6 +32,36 @@ def test_a_saved_model_predicts_the_users_labels(labels, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("labels", "intercept", "version"),
+    [("abab", False, 1), ("abaa", True, 2), ("abcb", False, 2), ("abcb", True, 2)],
+)
+def test_a_model_is_saved_whole_in_the_oldest_format_that_holds_it(
+    labels, intercept, version, tmp_path
+):
+    model = model_for(list(labels), intercept)
+    model.save(tmp_path / "model.npz")
+    with np.load(tmp_path / "model.npz") as archive:
+        assert archive["format"] == version
+    loaded = linear.load_model(tmp_path)
+    assert np.any(loaded.intercept) == intercept
+    np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+    np.testing.assert_allclose(loaded.decision_function(X), X @ model.weights.T + model.intercept)
+
+
+def test_a_stored_model_of_format_1_predicts_as_its_arrays_say():
+    stored = Path(__file__).parents[1] / "stored/format-1/linear/sets/toy/final"
+    path = stored / "data-dependent/seed-0/model.npz"
+    rows = np.random.default_rng(0).normal(size=(50, 3))
+    with np.load(path) as archive:
+        assert archive["format"] == 1
+        scores = rows[:, archive["columns"]] @ archive["values"]
+        labels = archive["classes"][(scores > 0).astype(int)]
+    model = linear.load_model(path)
+    np.testing.assert_allclose(model.predict_proba(rows)[:, 1], 1 / (1 + np.exp(-scores)))
+    np.testing.assert_array_equal(model.predict(rows), labels)
+
+
 def test_scores_and_probabilities():
     model = model_for([0, 1, 0, 1])
     scores = X @ model.weights
@@ -41,7 +74,10 @@ def test_scores_and_probabilities():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 2}, "has format 2"),
+        ({"format": 3}, "has format 3"),
+        ({"format": 2}, "damaged"),
+        ({"format": 2, "intercept": np.zeros(3)}, "damaged"),
+        ({"classes": np.arange(3)}, "damaged"),
         ({"classes": np.array([{}, {}])}, "damaged"),
         ({"columns": np.array([0, 3])}, "damaged"),
         ({"values": np.ones(5)}, "damaged"),
