@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from edropout import linen as linen
     from edropout import networks as networks
     from edropout import nnx as nnx
+    from edropout import study as study
     from edropout import theory as theory
     from edropout import training as training
 
@@ -35,7 +36,7 @@ __all__ = [
     "second_moments",
 ]
 
-_SUBMODULES = ("cli", "data", "linear", "linen", "networks", "nnx", "theory", "training")
+_SUBMODULES = ("cli", "data", "linear", "linen", "networks", "nnx", "study", "theory", "training")
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
+from edropout._core import SchemeName
 from edropout._errors import InputError
 
 
@@ -18,7 +18,7 @@ class Arm:
         batch_norm: whether the network's batch-norm rows are switched on.
     """
 
-    scheme: Literal["multinomial", "bernoulli"] | None = None
+    scheme: SchemeName | None = None
     weighted: bool = False
     smoothing: float = 0.0
     batch_norm: bool = False
@@ -37,6 +37,7 @@ _UNWEIGHTED = {
 NETWORK_ARMS = _UNWEIGHTED | {
     "evolutional": Arm("multinomial", weighted=True),
     "evolutional-bernoulli": Arm("bernoulli", weighted=True),
+    "evolutional-odds": Arm("odds", weighted=True),
     "evolutional-smoothed": Arm("multinomial", weighted=True, smoothing=0.5),
     "batchnorm": Arm(batch_norm=True),
     "batchnorm-dropout": Arm("bernoulli", batch_norm=True),
@@ -45,6 +46,7 @@ NETWORK_ARMS = _UNWEIGHTED | {
 LINEAR_ARMS = _UNWEIGHTED | {
     "data-dependent": Arm("multinomial", weighted=True),
     "data-dependent-bernoulli": Arm("bernoulli", weighted=True),
+    "data-dependent-odds": Arm("odds", weighted=True),
 }
 
 

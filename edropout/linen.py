@@ -11,9 +11,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from edropout._core import _checks
-from edropout._core._checks import Axes, Scheme
 from edropout._core._layer import evolutional_dropout, output_without_draws
 from edropout._core._probabilities import second_moments
+from edropout._core._schemes import SchemeName
+from edropout._core._types import Axes
 
 __all__ = ["EvolutionalDropout", "layer_moments"]
 
@@ -34,7 +35,7 @@ class EvolutionalDropout(nn.Dropout):
         (8, 16)
     """
 
-    scheme: Scheme = dataclasses.field(default="multinomial", kw_only=True)
+    scheme: SchemeName = dataclasses.field(default="multinomial", kw_only=True)
     feature_axes: Axes = dataclasses.field(default=-1, kw_only=True)
     axis_name: Hashable | None = dataclasses.field(default=None, kw_only=True)
     smoothing: float = dataclasses.field(default=0.0, kw_only=True)

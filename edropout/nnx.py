@@ -10,9 +10,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from edropout._core import _checks
-from edropout._core._checks import Axes, Scheme
 from edropout._core._layer import evolutional_dropout, output_without_draws
 from edropout._core._probabilities import second_moments
+from edropout._core._schemes import SchemeName, find_scheme
+from edropout._core._types import Axes
 
 __all__ = ["EvolutionalDropout", "layer_moments", "replace_dropouts"]
 
@@ -43,7 +44,7 @@ class EvolutionalDropout(nnx.Dropout):
         deterministic: bool | None = False,
         rng_collection: str = "dropout",
         rngs: nnx.Rngs | nnx.RngStream | None = None,
-        scheme: Scheme = "multinomial",
+        scheme: SchemeName = "multinomial",
         feature_axes: Axes = -1,
         axis_name: Hashable | None = None,
         smoothing: float = 0.0,
@@ -113,7 +114,7 @@ class EvolutionalDropout(nnx.Dropout):
 def replace_dropouts(
     model: _Model,
     *,
-    scheme: Scheme = "multinomial",
+    scheme: SchemeName = "multinomial",
     feature_axes: Axes = -1,
     axis_name: Hashable | None = None,
     smoothing: float = 0.0,
@@ -131,7 +132,7 @@ def replace_dropouts(
         >>> import edropout
         >>> from flax import nnx
         >>> model = nnx.Sequential(nnx.Dropout(0.1, rngs=nnx.Rngs(0)))
-        >>> layer = edropout.nnx.replace_dropouts(model, scheme="bernoulli").layers[0]
+        >>> layer = edropout.nnx.replace_dropouts(model, scheme="odds").layers[0]
         >>> type(layer).__name__, layer.rate
         ('EvolutionalDropout', 0.1)
     """
@@ -140,7 +141,7 @@ def replace_dropouts(
             f"Expected a built NNX model, got {type(model).__name__}. In a Linen model, write "
             "edropout.linen.EvolutionalDropout in place of nn.Dropout."
         )
-    _checks.check_scheme(scheme)
+    find_scheme(scheme)
     _checks.check_fraction("smoothing", smoothing)
     options = {
         "scheme": scheme,

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import optimize, stats
 
-SCHEMES = ["multinomial", "bernoulli"]
+SCHEMES = ["multinomial", "bernoulli", "odds"]
 
 
 def keep_probabilities(probs, k):
@@ -16,6 +16,13 @@ def keep_probabilities(probs, k):
         return np.minimum(1, np.exp(log_scale) * probs)
 
     return capped(optimize.brentq(lambda s: capped(s).sum() - k, -200, 200))
+
+
+def expected_counts(scheme, probs, k):
+    probs = np.asarray(probs, float) / np.sum(probs, dtype=float)
+    if scheme == "bernoulli":
+        return keep_probabilities(probs, k)
+    return k * probs if scheme == "multinomial" else k * probs / (1 + k * probs)
 
 
 def assert_follows(observed, probabilities):

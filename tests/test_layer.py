@@ -59,18 +59,29 @@ def test_rate_sets_the_number_of_draws(rate, draws):
     assert counts[counts > 0].min().round() == 1
 
 
-@pytest.mark.parametrize("rate", [0.1, 0.3, 0.5])
-def test_bernoulli_with_equal_moments_is_standard_dropout(rate):
+@pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
+def test_odds_follow_their_closed_form_however_many_features_are_silent(rate):
+    sizes = np.append(np.geomspace(0.1, 10, 17), [0, 0, 0])
+    keep = (sizes / (sizes + sizes.mean() * rate / (1 - rate)))[:17]
+    y = np.asarray(evolutional_dropout(KEY, np.tile(sizes, (8000, 1)), rate, scheme="odds"))
+    np.testing.assert_allclose(y[:, :17].max(0), sizes[:17] / keep, 1e-5)
+    assert_mean(y[:, :17] != 0, keep)
+
+
+@pytest.mark.parametrize("scheme", ["bernoulli", "odds"])
+@pytest.mark.parametrize("rate", [0.1, 0.3, 0.5, 0.9])
+def test_equal_moments_give_standard_dropout(rate, scheme):
     x = jnp.asarray(batch(3000, 7))
-    y = np.asarray(evolutional_dropout(KEY, x, rate, scheme="bernoulli", moments=np.full(7, 3.0)))
+    y = np.asarray(evolutional_dropout(KEY, x, rate, scheme=scheme, moments=np.full(7, 3.0)))
     np.testing.assert_array_equal(y[y != 0], (x / (1 - rate))[y != 0])
     assert_follows([(y == 0).sum(), (y != 0).sum()], [rate, 1 - rate])
 
 
-def test_traced_rate_matches_the_concrete_one():
+@pytest.mark.parametrize("scheme", ["bernoulli", "odds"])
+def test_traced_rate_matches_the_concrete_one(scheme):
     x = batch(4, 8)
     moments = np.arange(8.0)
-    layer = functools.partial(evolutional_dropout, KEY, x, scheme="bernoulli", moments=moments)
+    layer = functools.partial(evolutional_dropout, KEY, x, scheme=scheme, moments=moments)
     rates = [0.0, 0.25, 0.75, 1.0]
     swept = jax.vmap(layer)(jnp.array([*rates, 1.5, -0.5]))
     np.testing.assert_allclose(swept[:4], [layer(rate) for rate in rates], 1e-6)
@@ -80,7 +91,7 @@ def test_traced_rate_matches_the_concrete_one():
 
 def test_low_rate_warns_once():
     _layer._warn_once_of_low_rate.cache_clear()
-    with pytest.warns(UserWarning, match="bernoulli") as caught:
+    with pytest.warns(UserWarning, match="odds") as caught:
         for _ in range(2):
             evolutional_dropout(KEY, batch(4, 8), 0.1)
     assert [warning.filename for warning in caught] == [__file__]

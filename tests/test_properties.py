@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import edropout
-from edropout._core import _bernoulli, _multinomial
+from edropout._core import _independent, _multinomial
 from edropout._core._probabilities import normalize
 from tests.oracles import SCHEMES, keep_probabilities
 
@@ -69,7 +69,7 @@ def test_the_alias_table_is_exact_for_many_features(kind, size):
 
 @jax.jit
 def used_probabilities(probs, k):
-    return _bernoulli.draw(KEY, _bernoulli.keep_probabilities(normalize(probs), k), ())[1]
+    return _independent.draw(KEY, _independent.capped_shares(normalize(probs), k), ())[1]
 
 
 def check_keep_probabilities(probs, k):
@@ -110,7 +110,8 @@ def test_the_layer_is_x_times_sample_mask(data):
     )
 
     probs = np.sqrt((x.astype(float) ** 2).mean(tuple(others)))
-    k = probs.size / 2 if scheme == "bernoulli" else max(1, round(probs.size / 2))
+    d = probs.size
+    k = {"multinomial": max(1, round(d / 2)), "bernoulli": d / 2, "odds": d}[scheme]
     examples = [1 if axis in shared else shape[axis] for axis in others]
     mask = np.asarray(edropout.sample_mask(KEY, probs, k, examples, scheme=scheme))
     mask = mask.transpose(np.argsort(others + sorted(axes)))

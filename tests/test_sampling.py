@@ -9,7 +9,7 @@ from scipy import stats
 
 from edropout import sample_counts, sample_mask
 from edropout._core import _multinomial, _primitives
-from tests.oracles import SCHEMES, assert_follows, assert_mean, keep_probabilities
+from tests.oracles import SCHEMES, assert_follows, assert_mean, expected_counts
 
 KEY = jax.random.key(0)
 
@@ -23,10 +23,11 @@ def test_joint_law_is_multinomial(k):
     assert_follows([seen[m] for m in outcomes], stats.multinomial(k, probs).pmf(outcomes))
 
 
-def test_joint_law_is_independent_bernoulli():
+@pytest.mark.parametrize("scheme", ["bernoulli", "odds"])
+def test_joint_law_is_independent_bernoulli(scheme):
     probs = np.array([0.7, 0.05, 0.0, 0.15, 0.1])
-    keep = keep_probabilities(probs, 2.5)
-    counts = sample_counts(KEY, probs, 2.5, (50_000,), scheme="bernoulli")
+    keep = expected_counts(scheme, probs, 2.5)
+    counts = sample_counts(KEY, probs, 2.5, (50_000,), scheme=scheme)
     seen = Counter(map(tuple, np.asarray(counts).tolist()))
     outcomes = list(itertools.product((0, 1), repeat=5))
     assert_follows([seen[m] for m in outcomes], stats.bernoulli(keep).pmf(outcomes).prod(1))
@@ -43,8 +44,7 @@ def test_mask_is_the_counts_over_their_mean(scheme):
     counts = np.asarray(sample_counts(KEY, probs, 2, (100, 300), scheme=scheme))
     mask = sample_mask(KEY, probs, 2, (100, 300), scheme=scheme)
     assert (mask.shape, mask.dtype, counts.dtype) == ((100, 300, 2, 2), np.float32, np.int32)
-    mean = 2 * probs if scheme == "multinomial" else keep_probabilities(probs, 2)
-    np.testing.assert_allclose(np.asarray(mask) * mean, counts, 1e-5)
+    np.testing.assert_allclose(np.asarray(mask) * expected_counts(scheme, probs, 2), counts, 1e-5)
     assert_mean(mask.reshape(-1, 2, 2), probs > 0)
 
 
@@ -102,7 +102,7 @@ def test_raw_and_rbg_keys(scheme, key):
     assert_mean(sample_mask(key, np.array([1.0, 2, 3]), 2, (5000,), scheme=scheme), 1)
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("scheme", ["multinomial", "bernoulli"])
 def test_vmap_gives_each_example_its_own_distribution(scheme):
     masks = jax.vmap(lambda key, probs: sample_mask(key, probs, 1, scheme=scheme))
     np.testing.assert_array_equal(masks(jax.random.split(KEY, 3), jnp.eye(3)), np.eye(3))

@@ -2,8 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +10,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-Scheme = Literal["multinomial", "bernoulli"]
-Axes = int | Sequence[int]
-Scalar = float | Array
+from edropout._core._schemes import find_scheme
+from edropout._core._types import Axes, Scalar
 
 # Rounding d features up to 2^-31 each stays within the promised 1%, and float32 counts to k.
 MAX_SIZE = 2**24
@@ -37,11 +35,6 @@ def check_key(key: Any) -> Array:
     return key
 
 
-def check_scheme(scheme: str) -> None:
-    if scheme not in get_args(Scheme):
-        raise ValueError(f"Unknown scheme {scheme!r}. Use 'multinomial' or 'bernoulli'.")
-
-
 def check_scalar(name: str, value: Any) -> Scalar:
     """Return a Python float, or the tracer."""
     if np.ndim(value) != 0:
@@ -62,20 +55,18 @@ def check_fraction(name: str, value: Any) -> Scalar:
 
 
 def check_rate(rate: Any, scheme: str) -> Scalar:
-    check_scheme(scheme)
     _refuse_traced_size("rate", rate, scheme)
     return check_fraction("rate", rate)
 
 
 def check_draws(k: Any, scheme: str) -> Scalar:
-    check_scheme(scheme)
     draws = check_scalar("k", k)
     _refuse_traced_size("k", draws, scheme)
     if is_traced(draws):
         return draws
     if not 0 < draws <= MAX_SIZE:
         raise ValueError(f"k must be above 0 and at most 2^24 = {MAX_SIZE:,}, got {k}.")
-    if scheme == "bernoulli":
+    if not find_scheme(scheme).counts_draws:
         return draws
     if draws != int(draws):
         raise ValueError(
@@ -86,11 +77,11 @@ def check_draws(k: Any, scheme: str) -> Scalar:
 
 
 def _refuse_traced_size(name: str, value: Any, scheme: str) -> None:
-    if scheme == "multinomial" and is_traced(value):
+    if find_scheme(scheme).counts_draws and is_traced(value):
         raise TypeError(
-            f"{name} is traced, but with scheme='multinomial' it fixes the number of draws, which "
+            f"{name} is traced, but with scheme={scheme!r} it fixes the number of draws, which "
             "must be known at compile time. Pass a Python number (static_argnames under jax.jit), "
-            "or use scheme='bernoulli'."
+            "or use scheme='odds'."
         )
 
 

@@ -11,12 +11,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from edropout._core import _bernoulli, _checks, _multinomial
-from edropout._core._checks import Axes, Scalar, Scheme
+from edropout._core import _checks, _independent
 from edropout._core._probabilities import normalize, root_mean_squares, widen
+from edropout._core._schemes import SCHEMES, SchemeName
 from edropout._core._sharding import with_automatic_sharding
-
-_LOW_RATE = 0.25
+from edropout._core._types import Axes, Scalar
 
 
 def evolutional_dropout(
@@ -25,7 +24,7 @@ def evolutional_dropout(
     rate: Scalar = 0.5,
     *,
     moments: ArrayLike | None = None,
-    scheme: Scheme = "multinomial",
+    scheme: SchemeName = "multinomial",
     feature_axes: Axes = -1,
     broadcast_dims: Axes = (),
     where: ArrayLike | None = None,
@@ -42,9 +41,11 @@ def evolutional_dropout(
         x: a floating-point batch.
         rate: 0 returns `x` and 1 zeros. Between them "multinomial" makes
             `k = max(1, round((1 - rate) d))` draws, which zeroes more than `rate` of the features;
-            "bernoulli" keeps `(1 - rate) d` features on average, and takes a traced rate.
+            "odds" drops a feature of average size at this rate, and is the one for low rates;
+            "bernoulli" keeps `(1 - rate) d` features on average, so it drops nothing once
+            `rate` of them are silent. The last two take a traced rate.
         moments: second moments to use instead of the batch's, shaped as the feature axes.
-        scheme: "multinomial" (the paper's) or "bernoulli"; see `sample_counts`.
+        scheme: "multinomial" (the paper's), "odds" or "bernoulli"; see `sample_counts`.
         feature_axes: the axes that are sampled over. Every other axis counts examples.
         broadcast_dims: axes that share one mask. If they cover the feature axes, there is nothing
             to weigh and this is standard dropout.
@@ -90,13 +91,13 @@ def evolutional_dropout(
     if (trivial := output_without_draws(x, rate)) is not None:
         return trivial
     draws = None
-    if scheme == "multinomial" and features:
-        draws = draws_for_rate(float(rate), math.prod(feature_shape))
-        if rate < _LOW_RATE:
+    if SCHEMES[scheme].counts_draws and features:
+        draws = SCHEMES[scheme].k_for_rate(rate, math.prod(feature_shape))
+        if rate < SCHEMES[scheme].noisy_below:
             _warn_once_of_low_rate(rate)
     axis_name = tuple(axis_name) if isinstance(axis_name, list) else axis_name
-    plan = _Plan(features, shared, draws, axis_name)
-    return _compiled_dropout(plan, key, x, 1 - rate, moments, where, smoothing)
+    plan = _Plan(scheme, features, shared, draws, axis_name)
+    return _compiled_dropout(plan, key, x, rate, 1 - rate, moments, where, smoothing)
 
 
 def output_without_draws(x: Array, rate: Scalar) -> Array | None:
@@ -106,27 +107,23 @@ def output_without_draws(x: Array, rate: Scalar) -> Array | None:
     return x if rate == 0 else jnp.zeros_like(x)
 
 
-def draws_for_rate(rate: float, features: int) -> int:
-    """The multinomial scheme's `k`."""
-    return max(1, round((1 - rate) * features))
-
-
 @functools.cache
 def _warn_once_of_low_rate(rate: float) -> None:
     warnings.warn(
         f"At rate={rate:g} multinomial dropout is far noisier than Flax's Dropout: it draws with "
         "replacement, so it zeroes over a third of the features however low the rate. "
-        "Use scheme='bernoulli' in place of a low-rate Dropout.",
+        "Use scheme='odds' in place of a low-rate Dropout.",
         stacklevel=3,
     )
 
 
 class _Plan(NamedTuple):
-    """What is fixed at compile time. No `features` is standard dropout; no `draws`, Bernoulli."""
+    """What is fixed at compile time. No `features` is standard dropout."""
 
+    scheme: SchemeName
     features: tuple[int, ...]
     shared: tuple[int, ...]
-    draws: int | None
+    draws: Scalar | None
     axis_name: Hashable | None
 
 
@@ -140,6 +137,7 @@ def _dropout(
     plan: _Plan,
     key: Array,
     x: Array,
+    rate: Array,
     keep: Array,
     moments: Array | None,
     where: Array | None,
@@ -153,17 +151,16 @@ def _dropout(
     else:
         scales = jnp.sqrt(widen(moments))
     probs = normalize(scales, smoothing).astype(wide.dtype).ravel()
-    keep = keep.astype(wide.dtype)
+    rate, keep = rate.astype(wide.dtype), keep.astype(wide.dtype)
 
     sizes = [1 if axis in plan.shared else size for axis, size in enumerate(x.shape)]
     examples = tuple(size for axis, size in enumerate(sizes) if axis not in plan.features)
-    if plan.draws is None:
-        weighted = _bernoulli.keep_probabilities(probs, keep * probs.size)
-        # Equal moments get exactly standard dropout's probability, with no rounding on the way.
-        chances = jnp.where(jnp.all(probs == probs[0]), keep, weighted)
-        counts, expected = _bernoulli.draw(key, chances, examples)
+    scheme = SCHEMES[plan.scheme]
+    if plan.features:
+        k = plan.draws or scheme.k_for_rate(rate, probs.size)
+        counts, expected = scheme.draw(key, probs, k, examples, keep)
     else:
-        counts, expected = _multinomial.draw(key, probs, plan.draws, examples)
+        counts, expected = _independent.draw(key, keep[None], examples)
 
     def lay_out(flat: Array) -> Array:
         """Move the last axis's features to where `x` has them."""

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from edropout._core import _checks
-from edropout._core._checks import Axes, Scalar
+from edropout._core._types import Axes, Scalar
 
 
 def second_moments(

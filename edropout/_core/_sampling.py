@@ -8,26 +8,28 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from edropout._core import _bernoulli, _checks, _multinomial
-from edropout._core._checks import Axes, Scalar, Scheme
+from edropout._core import _checks
 from edropout._core._probabilities import normalize, widen
+from edropout._core._schemes import SCHEMES, SchemeName
 from edropout._core._sharding import with_automatic_sharding
+from edropout._core._types import Axes, Scalar
 
 
 def sample_counts(
-    key: Array, probs: ArrayLike, k: Scalar, shape: Axes = (), *, scheme: Scheme = "multinomial"
+    key: Array, probs: ArrayLike, k: Scalar, shape: Axes = (), *, scheme: SchemeName = "multinomial"
 ) -> Array:
     """Draw how often each feature is picked: `m ~ Multinomial(k; p)`.
 
-    With `scheme="bernoulli"`, `m_i ~ Bernoulli(pi_i)` independently, where
-    `pi_i = min(1, lambda p_i)` and `sum(pi) = k`; if at most `k` features are live, all are kept.
+    The other schemes draw `m_i ~ Bernoulli(pi_i)` independently. For "odds",
+    `pi_i = k p_i / (1 + k p_i)`. For "bernoulli", `pi_i = min(1, lambda p_i)` with `sum(pi) = k`
+    (Wangni et al., 2018); if at most `k` features are live, it keeps them all and adds no noise.
 
     Args:
         key: a JAX random key.
         probs: one joint distribution over all its entries (at most 2^24). It need not sum to 1.
-        k: the number of draws, at most 2^24. For "bernoulli" it may be fractional or traced.
+        k: the number of draws, at most 2^24. The other schemes take a fraction or a tracer.
         shape: how many independent samples to draw.
-        scheme: "multinomial" (the paper's) or "bernoulli".
+        scheme: "multinomial" (the paper's), "odds" or "bernoulli".
 
     Returns:
         int32 counts of shape `shape + probs.shape`.
@@ -50,7 +52,7 @@ def sample_mask(
     k: Scalar,
     shape: Axes = (),
     *,
-    scheme: Scheme = "multinomial",
+    scheme: SchemeName = "multinomial",
     dtype: DTypeLike | None = None,
 ) -> Array:
     """Draw an unbiased dropout mask, `eps_i = m_i / E[m_i]`: for the paper, `m_i / (k p_i)`.
@@ -95,35 +97,34 @@ _Finish = Callable[[Array, Array, Array], Array]
 
 
 def _sample(
-    key: Array, probs: ArrayLike, k: Scalar, shape: Axes, scheme: Scheme, finish: _Finish
+    key: Array, probs: ArrayLike, k: Scalar, shape: Axes, scheme: SchemeName, finish: _Finish
 ) -> Array:
     key = _checks.check_key(key)
     checked = _checks.check_magnitudes("probs", probs, may_be_zero=False)
     k = _checks.check_draws(k, scheme)
-    draws, budget = (k, None) if scheme == "multinomial" else (None, k)
-    return _compiled_sample(key, checked, budget, draws, _checks.check_shape(shape), finish)
+    draws, budget = (k, None) if SCHEMES[scheme].counts_draws else (None, k)
+    return _compiled_sample(key, checked, budget, draws, _checks.check_shape(shape), scheme, finish)
 
 
-@functools.partial(jax.jit, static_argnames=("draws", "shape", "finish"))
+@functools.partial(jax.jit, static_argnames=("draws", "shape", "scheme", "finish"))
 def _compiled_sample(
     key: Array,
     probs: Array,
     budget: Array | None,
     draws: int,
     shape: tuple[int, ...],
+    scheme: SchemeName,
     finish: _Finish,
 ) -> Array:
-    """Sample with a static number of `draws`, or with a Bernoulli `budget` if there is one."""
+    """Sample with a static number of `draws`, or with a traced `budget` if there is one."""
 
     def sample(key: Array, probs: Array, budget: Array | None) -> Array:
         flat = normalize(widen(probs).ravel(), all_zero=jnp.nan)
         valid = ~jnp.isnan(flat[0])
-        if budget is None:
-            counts, expected = _multinomial.draw(key, flat, draws, shape)
-        else:
+        if budget is not None:
             valid &= (budget > 0) & (budget <= _checks.MAX_SIZE)
-            keep = _bernoulli.keep_probabilities(flat, budget.astype(flat.dtype))
-            counts, expected = _bernoulli.draw(key, keep, shape)
+        k = draws if budget is None else budget.astype(flat.dtype)
+        counts, expected = SCHEMES[scheme].draw(key, flat, k, shape, None)
         return finish(counts, expected, valid).reshape(shape + probs.shape)
 
     return with_automatic_sharding(sample, key, *lax.stop_gradient((probs, budget)))

@@ -7,7 +7,7 @@
 
 from edropout.theory._convergence import regret_bound, risk_bound, step_size
 from edropout.theory._masked_input import expected_squared_norm, mask_covariance
-from edropout.theory._noise import equivalent_rate, noise
+from edropout.theory._noise import equivalent_rate, evenness, noise
 from edropout.theory._regularizer import (
     monte_carlo_regularizer,
     regularizer,
@@ -17,6 +17,7 @@ from edropout.theory._regularizer import (
 
 __all__ = [
     "equivalent_rate",
+    "evenness",
     "expected_squared_norm",
     "mask_covariance",
     "monte_carlo_regularizer",

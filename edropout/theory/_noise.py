@@ -5,20 +5,35 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from edropout._core import _checks
-from edropout._core._bernoulli import keep_probabilities
-from edropout._core._checks import Scalar, Scheme
-from edropout._core._layer import draws_for_rate
 from edropout._core._probabilities import normalize, optimal_probabilities, widen
+from edropout._core._schemes import SCHEMES, SchemeName
+from edropout._core._types import Scalar
+
+
+def evenness(moments: ArrayLike) -> Array:
+    """Return `sum(s)^2 / (d sum(s^2))`: 1 for equal moments, and `1 / d` for one live feature.
+
+    It is the share of standard dropout's added noise that the "odds" scheme adds. All-zero moments
+    count as equal ones.
+
+    Example:
+        >>> import edropout, jax.numpy as jnp
+        >>> round(float(edropout.theory.evenness(jnp.array([9.0, 1.0, 0.0, 0.0]))), 2)
+        0.4
+    """
+    probs = optimal_probabilities(moments)
+    return jnp.clip(1 / (probs.size * jnp.sum(probs**2)), 1 / probs.size, 1)
 
 
 def noise(
-    moments: ArrayLike, rate: Scalar, *, scheme: Scheme = "multinomial", smoothing: Scalar = 0.0
+    moments: ArrayLike, rate: Scalar, *, scheme: SchemeName = "multinomial", smoothing: Scalar = 0.0
 ) -> Array:
     """Return `E‖y‖^2 / E‖x‖^2` for `y = evolutional_dropout(key, x, rate, ...)`.
 
     It is `sum(s_i^2 E[eps_i^2]) / sum(s_i^2)`, where `E[eps_i^2]` is `1 + (1 - p_i) / (k p_i)` for
-    "multinomial" and `1 / pi_i` for "bernoulli". No dropout has noise 1 and standard dropout
-    `1 / (1 - rate)`; rate 1 counts as infinite noise. All-zero moments count as equal ones.
+    "multinomial" and `1 / pi_i` for the others. No dropout has noise 1, standard dropout
+    `1 / (1 - rate)`, and "odds" `1 + evenness(moments) * rate / (1 - rate)`. Rate 1 counts as
+    infinite noise. All-zero moments count as equal ones.
 
     Example:
         >>> import edropout, jax.numpy as jnp
@@ -29,10 +44,7 @@ def noise(
     rate = _checks.check_rate(rate, scheme)
     energy = normalize(widen(_checks.check_magnitudes("moments", moments))).ravel()
     probs = optimal_probabilities(moments, smoothing=smoothing).ravel()
-    if scheme == "multinomial":
-        mean_square = 1 + (1 - probs) / (draws_for_rate(float(rate), probs.size) * probs)
-    else:
-        mean_square = 1 / keep_probabilities(probs, (1 - rate) * probs.size)
+    mean_square = SCHEMES[scheme].mean_square(probs, SCHEMES[scheme].k_for_rate(rate, probs.size))
     total = jnp.where(energy == 0, 0, energy * mean_square).sum()
     valid = ~jnp.isnan(probs[0]) & (rate >= 0) & (rate <= 1)
     return jnp.select(
@@ -41,7 +53,7 @@ def noise(
 
 
 def equivalent_rate(
-    moments: ArrayLike, rate: Scalar, *, scheme: Scheme = "multinomial", smoothing: Scalar = 0.0
+    moments: ArrayLike, rate: Scalar, *, scheme: SchemeName = "multinomial", smoothing: Scalar = 0.0
 ) -> Array:
     """Return the rate at which standard dropout is as noisy: `1 - 1 / noise(...)`.
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edropout import evolutional_dropout
-from edropout.theory import equivalent_rate, noise
+from edropout.theory import equivalent_rate, evenness, noise
 from tests.oracles import SCHEMES, assert_mean
 
 MOMENTS = np.array([25.0, 4, 1, 1, 0.25, 0.1, 0])
@@ -30,8 +30,16 @@ def test_the_ends_of_the_range(scheme):
     assert [equivalent_rate(MOMENTS, rate, scheme=scheme) for rate in (0, 1)] == [0, 1]
 
 
-def test_bernoulli_is_never_noisier_than_standard_dropout():
+def test_the_noise_of_odds_follows_from_the_evenness():
+    even = np.sqrt(MOMENTS).sum() ** 2 / (MOMENTS.size * MOMENTS.sum())
+    assert evenness(MOMENTS) == pytest.approx(even, 1e-5)
+    assert noise(MOMENTS, 0.1, scheme="odds") == pytest.approx(1 + even / 9, 1e-5)
+    assert [evenness(moments) for moments in ([3, 3], [0, 0], [0, 1e30])] == [1, 1, 0.5]
+
+
+@pytest.mark.parametrize("scheme", ["bernoulli", "odds"])
+def test_independent_draws_are_never_noisier_than_standard_dropout(scheme):
     rates = jnp.linspace(0, 0.9, 10)
-    matched = jax.vmap(lambda rate: equivalent_rate(MOMENTS, rate, scheme="bernoulli"))(rates)
+    matched = jax.vmap(lambda rate: equivalent_rate(MOMENTS, rate, scheme=scheme))(rates)
     assert ((matched >= 0) & (matched <= rates)).all()
     assert matched[-1] > 0.5

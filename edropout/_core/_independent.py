@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from edropout._core._checks import Scalar
 from edropout._core._primitives import random_words, running_sum
+from edropout._core._types import Scalar
 
 
-def keep_probabilities(probs: Array, k: Scalar) -> Array:
+def capped_shares(probs: Array, k: Scalar) -> Array:
     """Return `pi_i = min(1, p_i / level)`, at the level where they sum to `k`."""
     # Capping only the j largest gives the level (sum of the others) / (k - j). Each such guess
     # is too high unless j is right, so the least of them is the answer.
