@@ -1,9 +1,10 @@
 """What a result ran on."""
 
-import contextlib
+import math
 import os
 import platform
 import subprocess
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,16 @@ import jax
 from edropout import __version__
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy")
+_CPU_INFO = Path("/proc/cpuinfo")
+_INSTRUCTIONS = {
+    "avx2": "AVX2",
+    "avx512f": "AVX-512",
+    "avx512_bf16": "AVX-512 BF16",
+    "amx_bf16": "AMX BF16",
+    "asimd": "NEON",
+    "sve": "SVE",
+    "bf16": "BF16",
+}
 
 
 def describe_environment() -> dict[str, Any]:
@@ -26,19 +37,59 @@ def describe_environment() -> dict[str, Any]:
 
 
 def describe_device() -> str:
-    """Name the hardware, such as `1 x NVIDIA H100` or `AMD EPYC, 2 cores`."""
+    """Name the hardware, such as `1 x NVIDIA H100` or `AMD EPYC (AVX2), 2 cores`."""
     if jax.default_backend() != "cpu":
         return f"{jax.device_count()} x {jax.devices()[0].device_kind}"
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{_processor()}, {cores} {'core' if cores == 1 else 'cores'}"
+    name = _cpu_info().get("model name", f"{platform.machine()} CPU")
+    if instructions := cpu_instructions():
+        name += f" ({', '.join(instructions)})"
+    return f"{name}, {cores} {'core' if cores == 1 else 'cores'}"
 
 
-def _processor() -> str:
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return f"{platform.machine()} CPU"
+def cpu_instructions() -> list[str]:
+    """Those that set the speed of matrix products. Only Linux lists them."""
+    info = _cpu_info()
+    flags = (info.get("flags") or info.get("Features", "")).split()
+    return [name for flag, name in _INSTRUCTIONS.items() if flag in flags]
+
+
+def has_fast_bfloat16(device: Any) -> bool:
+    """True for TPUs, and for NVIDIA's GPUs from the A100 on. A T4 or V100 only emulates it.
+
+    No CPU counts, even with bfloat16 instructions, because the networks have shown no gain there.
+    """
+    if device.platform == "gpu":
+        major = str(getattr(device, "compute_capability", "")).partition(".")[0]
+        return major.isdecimal() and int(major) >= 8
+    return device.platform == "tpu"
+
+
+def describe_slurm_gpus(devices: Sequence[Any]) -> str | None:
+    """Say how many of the node's GPUs a run on `devices` uses, if Slurm has granted any."""
+    granted = int(os.environ.get("SLURM_GPUS_ON_NODE") or 0)
+    if not granted:
+        return None
+    together = len({device.process_index for device in devices}) > 1
+    nodes = int(os.environ.get("SLURM_STEP_NUM_NODES", 1)) if together else 1
+    used = math.ceil(sum(device.platform == "gpu" for device in devices) / nodes)
+    granted = max(granted, used)  # a task that is bound to its GPUs may be told only of those
+    sentence = (
+        f"This run uses {used} of the {granted} GPU{'s' * (granted > 1)} granted on this node."
+    )
+    if not used:
+        return f"{sentence} Install JAX with CUDA, and leave JAX_PLATFORMS unset."
+    if used < granted:
+        return f"{sentence} JAX gives each task one: pass --ntasks-per-node={granted} to srun."
+    return sentence
+
+
+def _cpu_info() -> dict[str, str]:
+    try:
+        lines = _CPU_INFO.read_text().splitlines()
+    except OSError:
+        return {}
+    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
 
 
 def _commit() -> str | None:

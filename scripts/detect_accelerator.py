@@ -5,15 +5,16 @@ import shutil
 import subprocess
 from pathlib import Path
 
-GOOGLE_PCI_VENDOR = "0x1ae0"
-TPU_PCI_DEVICES = {"0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}
+GOOGLE_PCI_VENDOR = 0x1AE0
+# Those that jax 0.12.2 knows, from v2 to the eighth generation. A test compares the two lists.
+TPU_PCI_DEVICES = {0x27, 0x56, 0x5E, 0x62, 0x63, 0x6F, 0x76, 0x7C, 0x83}
 
 
-def has_tpu() -> bool:
+def has_tpu(bus: Path = Path("/sys/bus/pci/devices")) -> bool:
     return any(
-        (device / "vendor").read_text().strip() == GOOGLE_PCI_VENDOR
-        and (device / "device").read_text().strip() in TPU_PCI_DEVICES
-        for device in Path("/sys/bus/pci/devices").glob("*")
+        int((device / "vendor").read_text(), 16) == GOOGLE_PCI_VENDOR
+        and int((device / "device").read_text(), 16) in TPU_PCI_DEVICES
+        for device in bus.glob("*")
     )
 
 
