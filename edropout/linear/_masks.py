@@ -73,8 +73,9 @@ def plan_masks(arm: Arm, data: TrainingSet, features: int, rate: float, smoothin
 
     even_share = arm.smoothing_for(smoothing)
     scales = np.sqrt(data.moments)
+    scales *= (1 - even_share) / scales.sum()
     probs = np.full(features, even_share / features)
-    probs[:used] += (1 - even_share) / scales.sum() * scales
+    probs[:used] += scales
 
     draws = (1 - rate) * features
     if arm.scheme == "bernoulli":

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from edropout.linear._examples import Coefficients, Examples, TrainingSet
-from edropout.linear._steps import Block, descend
+from edropout.linear._steps import ENTRIES_AT_ONCE, Block, descend
 
 _BLOCK_ENTRIES = 2**17
 _BLOCK_ROWS = 2**13
@@ -32,24 +32,27 @@ class Descent:
         # Sizes are rounded up, so that data of about the same size shares one compiled program.
         if self._dense:
             width = _rounded_up(rows.shape[1], at_least=16, bits=3) + 1
-            self._values_shape: tuple[int, ...] = (max(1, _BLOCK_ENTRIES // width), width)
+            self._sizes = np.full(rows.shape[0], width)
+            self._capacity = max(_BLOCK_ENTRIES, width)
+            self._values_shape: tuple[int, ...] = (self._capacity // width, width)
             shape = (2, outputs, width)
         else:
-            self._lengths = np.diff(rows.indptr)
-            self._values_shape = (_rounded_up(self._lengths.max(), _BLOCK_ENTRIES, bits=1),)
+            self._sizes = np.diff(rows.indptr)
+            self._capacity = _rounded_up(self._sizes.max(), _BLOCK_ENTRIES, bits=1)
+            self._values_shape = (self._capacity + ENTRIES_AT_ONCE,)
             shape = (_rounded_up(rows.shape[1], at_least=1024, bits=2) + 1, 2, outputs)
         with _float64(), jax.default_device(_cpu()):
             self._state = _start(data.start.intercept, shape, self._dense)
 
     def blocks(self, order: np.ndarray) -> Iterator[np.ndarray]:
         """Cut a sequence of row numbers into pieces that `pack` can take."""
-        while order.size:
-            size = self._values_shape[0]
-            if not self._dense:
-                ends = np.cumsum(self._lengths[order[:_BLOCK_ROWS]])
-                size = int(np.searchsorted(ends, size, side="right"))
-            yield order[:size]
-            order = order[size:]
+        edges = np.append(0, np.cumsum(self._sizes[order]))
+        start = 0
+        while start < order.size:
+            fitting = np.searchsorted(edges, edges[start] + self._capacity, side="right") - 1
+            stop = min(int(fitting), start + _BLOCK_ROWS)
+            yield order[start:stop]
+            start = stop
 
     def pack(self, examples: Examples, values: np.ndarray) -> Block:
         """Return a block of these examples for `advance`, with `values` in place of their own."""

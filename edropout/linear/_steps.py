@@ -12,12 +12,14 @@ import jax.numpy as jnp
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-_READS_AT_ONCE = 6
-_WRITES_AT_ONCE = 2
+ENTRIES_AT_ONCE = 8
 
 
 class Block(NamedTuple):
-    """Masked rows, padded to fixed shapes. Dense ones have no `columns` and no `indptr`."""
+    """Masked rows, padded to fixed shapes. Dense ones have no `columns` and no `indptr`.
+
+    Sparse ones are read `ENTRIES_AT_ONCE` at a time, and so need as much padding at least.
+    """
 
     values: Any
     columns: Any
@@ -70,13 +72,17 @@ def _dense_step(state: jax.Array, block: Block, row: jax.Array) -> jax.Array:
 def _sparse_step(state: jax.Array, block: Block, row: jax.Array) -> jax.Array:
     start, end = _at(block.indptr, row), _at(block.indptr, row + 1)
 
-    def over_entries(visit: Callable[..., jax.Array], initial: jax.Array, at_once: int) -> Any:
+    def over_entries(visit: Callable[..., jax.Array], initial: jax.Array) -> jax.Array:
         def visit_several(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             first, result = carry
-            for entry in (first + offset for offset in range(at_once)):
-                value = jnp.where(entry < end, _at(block.values, entry), 0)
-                result = visit(result, _at(block.columns, entry), value)
-            return first + at_once, result
+            columns, values = (
+                lax.dynamic_slice_in_dim(part, first, ENTRIES_AT_ONCE, allow_negative_indices=False)
+                for part in (block.columns, block.values)
+            )
+            values = jnp.where(first + lax.iota(first.dtype, ENTRIES_AT_ONCE) < end, values, 0)
+            for entry in range(ENTRIES_AT_ONCE):
+                result = visit(result, columns[entry], values[entry])
+            return first + ENTRIES_AT_ONCE, result
 
         return lax.while_loop(lambda carry: carry[0] < end, visit_several, (start, initial))[1]
 
@@ -89,8 +95,8 @@ def _sparse_step(state: jax.Array, block: Block, row: jax.Array) -> jax.Array:
             state, moved, column, 0, allow_negative_indices=False
         )
 
-    change = _change(over_entries(add_product, state[-1, 0], _READS_AT_ONCE), block, row)
-    return move(over_entries(move, state, _WRITES_AT_ONCE), len(state) - 1, block.intercept_square)
+    change = _change(over_entries(add_product, state[-1, 0]), block, row)
+    return move(over_entries(move, state), len(state) - 1, block.intercept_square)
 
 
 def _at(array: jax.Array, index: Any) -> jax.Array:
