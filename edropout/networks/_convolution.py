@@ -7,6 +7,7 @@ from jax import lax
 
 from edropout.networks._fourier import fourier_convolve
 from edropout.networks._patches import patch_convolve
+from edropout.networks._products import precision_for
 
 # With fewer input channels the transforms cost more than the products that they save.
 _FOURIER_CHANNELS = 8
@@ -28,5 +29,10 @@ def convolve(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
 
 def native_convolve(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
     return lax.conv_general_dilated(
-        x, kernel, (1, 1), [(padding, padding)] * 2, dimension_numbers=("HWNC", "HWIO", "HWNC")
+        x,
+        kernel,
+        (1, 1),
+        [(padding, padding)] * 2,
+        dimension_numbers=("HWNC", "HWIO", "HWNC"),
+        precision=precision_for(x),
     )

@@ -11,8 +11,9 @@ from flax import linen as nn
 from edropout._errors import InputError
 from edropout.networks import _rows as rows
 from edropout.networks._convolution import convolve
-from edropout.networks._patches import connect_locally
+from edropout.networks._local import connect_locally
 from edropout.networks._pooling import average_pool, max_pool
+from edropout.networks._products import matmul
 from edropout.networks._rnorm import rnorm
 
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {"relu": nn.relu, "sigmoid": nn.sigmoid}
@@ -84,17 +85,26 @@ class Network(nn.Module):
                 f"but got {images.shape}. Crop, pad or transpose them to fit."
             )
         x = _to_maps(jnp.asarray(images, self.dtype)) * self.pixel_scale
+        bias = None
         for row in self.table.rows:
-            x = self._apply_row(row, x, train)
-        return x.astype(jnp.float32)
+            # A convolution's bias waits until after a max pooling, with which it commutes.
+            if not isinstance(row, rows.MaxPool):
+                x, bias = _add_bias(x, bias), None
+            if isinstance(row, rows.Conv):
+                x, bias = self._convolve(row, x)
+            else:
+                x = self._apply_row(row, x, train)
+        return _add_bias(x, bias).astype(jnp.float32)
 
     @nn.nowrap
-    def _apply_row(self, row: rows.Row, x: jax.Array, train: bool) -> jax.Array:
+    def _convolve(self, row: rows.Conv, x: jax.Array) -> tuple[jax.Array, jax.Array | None]:
+        shape = (row.size, row.size, x.shape[-1], row.filters)
+        kernel, bias = self._weights(row, shape, biased=not self.batch_norm)
+        return convolve(x, kernel, row.padding), bias
+
+    @nn.nowrap
+    def _apply_row(self, row: rows.NotConv, x: jax.Array, train: bool) -> jax.Array:
         match row:
-            case rows.Conv():
-                shape = (row.size, row.size, x.shape[-1], row.filters)
-                kernel, bias = self._weights(row, shape, biased=not self.batch_norm)
-                return _add_bias(convolve(x, kernel, row.padding), bias)
             case rows.Local():
                 side = x.shape[0] + 2 * row.padding - row.size + 1
                 shape = (row.size, row.size, x.shape[-1], row.filters)
@@ -103,7 +113,7 @@ class Network(nn.Module):
             case rows.Dense():
                 x = _flatten(x)
                 kernel, bias = self._weights(row, (x.shape[-1], row.units or self.classes))
-                return _add_bias(x @ kernel, bias)
+                return _add_bias(matmul(x, kernel), bias)
             case rows.MaxPool():
                 return max_pool(x, row.size, row.stride)
             case rows.AveragePool():

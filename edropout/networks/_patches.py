@@ -1,57 +1,71 @@
-"""Layers that multiply each window of a map by a matrix."""
+"""Convolution as a product of each window of a map with one matrix."""
 
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
+
+from edropout._core import computed_once
 
 
-def connect_locally(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
-    """A convolution with a kernel for each output position: (side, side, size, size, in, out)."""
-    side, _, size, _, channels, filters = kernel.shape
-    matrices = kernel.reshape(side, side, size * size * channels, filters)
-    return _patches(x, size, padding) @ matrices
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
 def patch_convolve(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
-    """A convolution as one matrix product, for inputs with few channels."""
-    return _patches(x, len(kernel), padding) @ kernel.reshape(-1, kernel.shape[-1])
+    """For the CPU, and for inputs with few channels."""
+    return _convolve(pad_map(x, padding), varying_with(x, kernel))
 
 
-def _patch_convolve_forward(
-    x: jax.Array, kernel: jax.Array, padding: int
-) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    return patch_convolve(x, kernel, padding), (x, kernel)
-
-
-def _patch_convolve_backward(
-    padding: int, saved: tuple[jax.Array, jax.Array], grad: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    x, kernel = saved
-    size = len(kernel)
-    # Gathering the windows again, taps first, costs far less than transposing the patches.
-    planes = _pad(x, padding).transpose(3, 0, 1, 2)
-    index = np.arange(size)[:, None] + np.arange(len(grad))
-    windows = planes[:, index[:, None, :, None], index[None, :, None, :]]
-    kernel_grad = jnp.tensordot(windows, grad, axes=3).transpose(1, 2, 0, 3)
-
-    _, pull_back = jax.vjp(lambda x: _patches(x, size, padding), x)
-    (x_grad,) = pull_back(grad @ kernel.reshape(-1, kernel.shape[-1]).T)
-    return x_grad, kernel_grad
-
-
-patch_convolve.defvjp(_patch_convolve_forward, _patch_convolve_backward)
-
-
-def _pad(x: jax.Array, padding: int) -> jax.Array:
+def pad_map(x: jax.Array, padding: int) -> jax.Array:
     return jnp.pad(x, [(padding, padding), (padding, padding), (0, 0), (0, 0)])
 
 
-def _patches(x: jax.Array, size: int, padding: int) -> jax.Array:
+def varying_with(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """In `shard_map`, have JAX sum a shared kernel's custom gradient over the batch's devices."""
+    return kernel + lax.full_like(x, 0, shape=())
+
+
+def sliced_patches(x: jax.Array, size: int) -> jax.Array:
     """Every window as a vector, ordered by row, column and channel: (side, side, batch, taps)."""
-    x = _pad(x, padding)
     side = len(x) - size + 1
     x = jnp.concatenate([x[:, j : j + side] for j in range(size)], axis=-1)
     return jnp.concatenate([x[i : i + side] for i in range(size)], axis=-1)
+
+
+def _gathered_patches(x: jax.Array, size: int) -> jax.Array:
+    """The same, but quicker for few channels, because a window's row is copied as one run."""
+    side, channels = len(x) - size + 1, x.shape[-1]
+    lines = computed_once(lambda x: lax.collapse(x.transpose(0, 2, 1, 3), 2), x)
+
+    def window(lines: jax.Array, row: jax.Array, column: jax.Array) -> jax.Array:
+        shape = (size, lines.shape[1], size * channels)
+        runs = lax.dynamic_slice(lines, (row, 0, column * channels), shape)
+        return lax.collapse(runs.transpose(1, 0, 2), 1)
+
+    windows = jax.vmap(jax.vmap(window, (None, None, 0)), (None, 0, None))
+    starts = jnp.arange(side)
+    return computed_once(windows, lines, starts, starts)
+
+
+@jax.custom_vjp
+def _convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return _gathered_patches(x, len(kernel)) @ lax.collapse(kernel, 0, 3)
+
+
+def _backward(saved: tuple[jax.Array, jax.Array], grad: jax.Array) -> tuple[jax.Array, jax.Array]:
+    x, kernel = saved
+    size, side = len(kernel), len(grad)
+    planes = computed_once(lambda x: x.transpose(3, 0, 1, 2), x)
+    columns = np.arange(size)[:, None] + np.arange(side)
+
+    # Gathering the windows again, taps first and a row at a time, keeps them in the cache.
+    def share_of(row: jax.Array) -> jax.Array:
+        windows = lax.dynamic_slice_in_dim(planes, row, size, axis=1)[:, :, columns]
+        return jnp.tensordot(windows, grad[row], axes=2)
+
+    kernel_grad = lax.map(share_of, jnp.arange(side)).sum(0).transpose(1, 2, 0, 3)
+    _, pull_back = jax.vjp(partial(sliced_patches, size=size), x)
+    (x_grad,) = pull_back(grad @ lax.collapse(kernel, 0, 3).T)
+    return x_grad, kernel_grad
+
+
+_convolve.defvjp(lambda x, kernel: (_convolve(x, kernel), (x, kernel)), _backward)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -15,21 +16,59 @@ from edropout.networks._separable import Separable
 
 def average_pool(x: jax.Array, size: int, stride: int) -> jax.Array:
     """The mean of the part of each window that is inside."""
-    side = len(x)
-    offsets = np.arange(side) - stride * np.arange(_windows(side, size, stride))[:, None]
-    covers = ((offsets >= 0) & (offsets < size)).astype(float)
-    sums = Separable(down=covers[:, None], across=covers[:, None]).apply(x)
-    counts = np.outer(covers.sum(1), covers.sum(1))
-    return sums / jnp.asarray(counts[:, :, None, None], x.dtype)
+    sums = lax.platform_dependent(
+        x,
+        cpu=partial(separable_sum_pool, size=size, stride=stride),
+        default=partial(native_sum_pool, size=size, stride=stride),
+    )
+    counts = _covers(len(x), size, stride).sum(1)
+    return sums / jnp.asarray(np.outer(counts, counts)[:, :, None, None], x.dtype)
 
 
 def max_pool(x: jax.Array, size: int, stride: int) -> jax.Array:
-    """The largest entry of each window. Of equals, the first in reading order gets the gradient."""
+    """The largest entry of each window. Of equals, just one gets the gradient."""
+    return lax.platform_dependent(
+        x,
+        cpu=partial(gathering_max_pool, size=size, stride=stride),
+        default=partial(native_max_pool, size=size, stride=stride),
+    )
+
+
+def native_sum_pool(x: jax.Array, size: int, stride: int) -> jax.Array:
+    return _reduce_windows(x, 0.0, lax.add, size, stride)
+
+
+def native_max_pool(x: jax.Array, size: int, stride: int) -> jax.Array:
+    return _reduce_windows(x, -np.inf, lax.max, size, stride)
+
+
+def separable_sum_pool(x: jax.Array, size: int, stride: int) -> jax.Array:
+    covers = _covers(len(x), size, stride)[:, None]
+    return Separable(down=covers, across=covers).apply(x)
+
+
+def gathering_max_pool(x: jax.Array, size: int, stride: int) -> jax.Array:
+    """Ties go to the first in reading order."""
     return _max_pool(x, len(x), size, stride)
 
 
 def _windows(side: int, size: int, stride: int) -> int:
     return math.ceil((side - size) / stride) + 1
+
+
+def _covers(side: int, size: int, stride: int) -> np.ndarray:
+    """(windows, side): 1 where a window covers an input."""
+    offsets = np.arange(side) - stride * np.arange(_windows(side, size, stride))[:, None]
+    return ((offsets >= 0) & (offsets < size)).astype(float)
+
+
+def _reduce_windows(
+    x: jax.Array, neutral: float, combine: Callable[..., jax.Array], size: int, stride: int
+) -> jax.Array:
+    overhang = (0, (_windows(len(x), size, stride) - 1) * stride + size - len(x))
+    padding = [overhang, overhang, (0, 0), (0, 0)]
+    window, strides = (size, size, 1, 1), (stride, stride, 1, 1)
+    return lax.reduce_window(x, np.array(neutral, x.dtype), combine, window, strides, padding)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2, 3))
@@ -39,15 +78,12 @@ def _max_pool(x: jax.Array, side: int, size: int, stride: int) -> jax.Array:
 
 def _find_winners(x: jax.Array, side: int, size: int, stride: int) -> tuple[jax.Array, jax.Array]:
     """Each window's maximum, and its place in the window as `row * size + column`."""
-    span = (_windows(side, size, stride) - 1) * stride + 1
-    overhang = (0, span + size - 1 - side)
-    x = jnp.pad(x, [overhang, overhang, (0, 0), (0, 0)], constant_values=-np.inf)
+    # An overhanging window repeats its last entries, which saves padding a copy of the map.
+    starts = stride * np.arange(_windows(side, size, stride))
+    inputs = np.minimum(starts + np.arange(size)[:, None], side - 1)
 
     def compare(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        best, *others = (
-            lax.slice(x, (i, j, 0, 0), (i + span, j + span, *x.shape[2:]), (stride, stride, 1, 1))
-            for i, j in itertools.product(range(size), repeat=2)
-        )
+        best, *others = (x[np.ix_(*pair)] for pair in itertools.product(inputs, repeat=2))
         # Places are floats because XLA:CPU vectorises a loop badly when its types differ in width.
         winner = jnp.zeros_like(best, _exact_float(x.dtype, size * size))
         for place, candidate in enumerate(others, start=1):

@@ -76,7 +76,8 @@ class Dropout:
     """Where the network's dropout acts."""
 
 
-Row = Conv | Local | Dense | MaxPool | AveragePool | Rnorm | BatchNorm | Activation | Dropout
+NotConv = Local | Dense | MaxPool | AveragePool | Rnorm | BatchNorm | Activation | Dropout
+Row = Conv | NotConv
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Each layer's values and gradients against plain loops."""
+"""Each layer's values and gradients against plain loops, in its CPU and accelerator forms."""
 
 from functools import partial
 
@@ -9,9 +9,10 @@ import pytest
 
 from edropout.networks._convolution import native_convolve
 from edropout.networks._fourier import fourier_convolve
-from edropout.networks._patches import connect_locally, patch_convolve
-from edropout.networks._pooling import average_pool, max_pool
-from edropout.networks._rnorm import rnorm
+from edropout.networks._local import all_at_once, one_by_one
+from edropout.networks._patches import pad_map, patch_convolve
+from edropout.networks._pooling import average_pool, max_pool, native_max_pool, native_sum_pool
+from edropout.networks._rnorm import banded_rnorm, rnorm
 from tests.networks import loops
 
 # (side, size, stride): those of the tables, then exact fits, a long overlap and gaps.
@@ -83,10 +84,11 @@ def test_convolution_in_bfloat16_loses_no_more_than_its_rounding(method):
 
 
 @pytest.mark.parametrize(("side", "size", "padding"), [(6, 3, 1), (5, 2, 0)])
-def test_local(side, size, padding):
+@pytest.mark.parametrize("method", [one_by_one, all_at_once])
+def test_local(method, side, size, padding):
     out = side + 2 * padding - size + 1
     assert_matches(
-        partial(connect_locally, padding=padding),
+        lambda x, kernel: method(pad_map(x, padding), kernel),
         partial(loops.local, padding=padding),
         normal(2, side, side, 3),
         normal(out, out, size, size, 3, 4, seed=5),
@@ -94,9 +96,10 @@ def test_local(side, size, padding):
 
 
 @pytest.mark.parametrize("channels", [1, 7, 64])
-def test_rnorm(channels):
+@pytest.mark.parametrize("method", [rnorm, banded_rnorm])
+def test_rnorm(method, channels):
     # As large as real activations; near 1 the layer is almost the identity.
-    assert_matches(rnorm, loops.rnorm, 100 * normal(2, 3, 3, channels))
+    assert_matches(method, loops.rnorm, 100 * normal(2, 3, 3, channels))
 
 
 @pytest.mark.parametrize(("side", "size", "stride"), POOLS)
@@ -108,11 +111,21 @@ def test_average_pool(side, size, stride):
     )
 
 
+@pytest.mark.parametrize(("side", "size", "stride"), POOLS[:4])
+def test_the_sums_of_an_accelerators_average_pool(side, size, stride):
+    assert_matches(
+        partial(native_sum_pool, size=size, stride=stride),
+        partial(loops.pool, size=size, stride=stride, reduce=np.sum),
+        normal(2, side, side, 3),
+    )
+
+
 @pytest.mark.parametrize(
     ("side", "size", "stride", "dtype"),
     [*((*pool, jnp.float32) for pool in POOLS), (12, 3, 2, jnp.bfloat16)],
 )
-def test_max_pool_with_ties(side, size, stride, dtype):
+@pytest.mark.parametrize("method", [max_pool, native_max_pool])
+def test_max_pool_with_ties(method, side, size, stride, dtype):
     rng = np.random.default_rng(0)
     # Few values make ties common, and negative ones expose padding with zeros.
     x = rng.integers(-6, 0, (3, side, side, 8)).astype(float)
@@ -120,7 +133,7 @@ def test_max_pool_with_ties(side, size, stride, dtype):
     expected = loops.pool(x, size, stride, np.max)
     grad = rng.integers(1, 9, expected.shape).astype(float)
 
-    y, x_grad = run(partial(max_pool, size=size, stride=stride), grad, x, dtype=dtype)
+    y, x_grad = run(partial(method, size=size, stride=stride), grad, x, dtype=dtype)
 
     np.testing.assert_array_equal(y, expected)
     np.testing.assert_array_equal(x_grad, loops.max_pool_gradient(x, grad, size, stride))

@@ -1,6 +1,7 @@
 """The module's options, and its behaviour on several devices and other platforms."""
 
 import re
+from collections import Counter, defaultdict
 from functools import partial
 
 import jax
@@ -84,23 +85,64 @@ def test_pmap_matches_one_device(variables, on_one_device):
     assert_close(jax.tree.map(lambda leaf: np.asarray(leaf)[3], result), on_one_device)
 
 
+def test_shard_map_matches_one_device(variables, on_one_device):
+    def pooled(variables, images):
+        grads, state = gradients(small(axis_name="batch"), variables, images)
+        return jax.tree.map(lambda total: total / 4, grads), state
+
+    specs = {"in_specs": (PartitionSpec(), PartitionSpec("batch")), "out_specs": PartitionSpec()}
+    sharded = jax.shard_map(pooled, mesh=Mesh(jax.devices(), ("batch",)), **specs)
+    assert_close(jax.jit(sharded)(variables, IMAGES), on_one_device)
+
+
 def test_bfloat16_gives_float32_logits_and_gradients(variables, on_one_device):
     network = small(dtype=jnp.bfloat16)
     assert jax.eval_shape(network.apply, variables, IMAGES).dtype == jnp.float32
     assert_close(jax.jit(partial(gradients, network))(variables, IMAGES), on_one_device, 0.15)
 
 
-@pytest.mark.parametrize("name", TABLES)
-def test_accelerators_get_native_convolutions(name):
-    table = TABLES[name]
-    network = Network(table, 10, batch_norm=table.has_batch_norm, dtype=jnp.bfloat16)
-    images = jax.ShapeDtypeStruct((8, table.side, table.side, 3), jnp.float32)
+def operations(network, platform):
+    """The lines of a lowered gradient, by operation."""
+    images = jax.ShapeDtypeStruct((8, network.table.side, network.table.side, 3), jnp.float32)
     variables = jax.eval_shape(network.init, KEY, images)
-    step = jax.jit(partial(gradients, network))
-    text = export.export(step, platforms=["tpu", "cuda"])(variables, images).mlir_module()
+
+    def loss(params, variables, images):
+        logits, _ = network.apply(variables | {"params": params}, images, train=True, mutable=True)
+        return logits.sum()
+
+    exported = export.export(jax.jit(jax.grad(loss)), platforms=[platform])
+    found = defaultdict(list)
+    for line in exported(variables["params"], variables, images).mlir_module().splitlines():
+        if operation := re.search(r"stablehlo\.(\w+)", line):
+            found[operation[1]].append(line)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("name", "platform", "dtype"),
+    [
+        ("cifar100", "tpu", jnp.float32),
+        ("cifar100", "cuda", jnp.bfloat16),
+        ("batchnorm", "cuda", jnp.float32),
+        ("batchnorm", "tpu", jnp.bfloat16),
+    ],
+)
+def test_accelerators_get_their_own_operations_in_the_dtypes_precision(name, platform, dtype):
+    table = TABLES[name]
+    found = operations(Network(table, 10, batch_norm=table.has_batch_norm, dtype=dtype), platform)
+    count = Counter(type(row) for row in table.rows)
     # Each has a forward pass and two gradients, but the images need no gradient.
-    layers = sum(isinstance(row, rows.Conv) for row in table.rows)
-    assert text.count("stablehlo.convolution") >= 3 * layers - 1
+    assert len(found["convolution"]) == 3 * count[rows.Conv] - 1
+    assert len(found["select_and_scatter"]) == count[rows.MaxPool]  # XLA's own pooling gradient
+    assert not found.keys() & {"gather", "scatter", "while", "dynamic_slice"}
+    products = found["convolution"] + found["dot_general"]
+    assert {"HIGHEST" in line for line in products} == {dtype == jnp.float32}
+
+
+def test_the_cpu_gets_its_own_operations():
+    found = operations(small(), "cpu")
+    assert {"gather", "while"} <= found.keys()
+    assert not found.keys() & {"convolution", "select_and_scatter", "scatter"}
 
 
 def test_dropout_acts_only_in_training_and_restores_the_map(variables):
