@@ -1,69 +1,51 @@
 """Getting bytes out of compressed files and archives. Nothing is ever unpacked to disk."""
 
-import bz2
-import gzip
-import lzma
+import io
 import re
 import tarfile
 import zipfile
-import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
+
+from xopen import xopen
+
+from edropout._errors import InputError
 
 MAX_FILE_BYTES = 2**29  # nearly three times the largest official file
-READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
+COMPRESSIONS = (".gz", ".bz2", ".xz")
+
+Blob = tuple[str, bytes]  # how to name a file in a message, and its decompressed content
 
 
-class Compression(NamedTuple):
-    magic: bytes
-    open: Callable[..., Any]
+class BadFileError(InputError):
+    """A file is not what it should be. The caller adds the remedy."""
 
 
-COMPRESSIONS = {
-    ".gz": Compression(b"\x1f\x8b\x08", gzip.open),
-    ".bz2": Compression(b"BZh", bz2.open),
-    ".xz": Compression(b"\xfd7zXZ", lzma.open),
-}
+@contextmanager
+def reading(where: object, kind: str) -> Iterator[None]:
+    """Name the file, whatever its parser raises: on damaged input they raise nearly every type."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (PermissionError, FileNotFoundError) as error:
+        raise BadFileError(f"{where} cannot be opened ({error.strerror})") from error
+    except Exception as error:
+        reason = f"missing: {error}" if isinstance(error, KeyError) else error
+        raise BadFileError(f"{where} is cut short, damaged or not {kind} ({reason})") from error
 
 
-class BadFileError(Exception):
-    """A file is not what its name says. The caller adds the remedy."""
-
-    def __init__(self, where: object, fault: str) -> None:
-        super().__init__(f"{where} {fault}")
-
-
-class Blob(NamedTuple):
-    """A file's decompressed content, and how to name the file in a message."""
-
-    where: str
-    content: bytes
-
-
-def standard_name(name: str) -> str:
-    """The publisher's spelling of a file name, without a compression suffix."""
-    return re.sub(r"\.(gz|bz2|xz)$", "", name.lower()).replace(".idx", "-idx")
-
-
-def read_file(path: Path) -> Blob:
-    with _naming_faults(path), path.open("rb") as file:
-        return _read_blob(str(path), file)
-
-
-def read_archive(path: Path, wanted: Collection[str]) -> dict[str, Blob]:
-    """The regular files of a tar or zip archive that have a `wanted` standard name."""
-    blobs: dict[str, Blob] = {}
-    with _naming_faults(path), path.open("rb") as file:
-        members = _zip_members if _starts_with(file, b"PK") else _tar_members
-        for member, stream in members(file):
-            name = standard_name(PurePosixPath(member).name)
-            if name in wanted:
-                blob = _read_blob(f"{member} in {path}", stream)
-                if blobs.setdefault(name, blob).content != blob.content:
-                    raise BadFileError(path, f"holds two different files called {name}")
-    return blobs
+@contextmanager
+def decompressed(path: Path) -> Iterator[Any]:
+    """Go by content: browsers decompress a download and keep its `.gz`, so xopen sees no name."""
+    with (
+        path.open("rb") as file,
+        open(file.fileno(), "rb", closefd=False) as nameless,
+        xopen(nameless, "rb", threads=0) as stream,
+    ):
+        yield stream
 
 
 def drain(stream: IO[bytes]) -> None:
@@ -72,58 +54,57 @@ def drain(stream: IO[bytes]) -> None:
         pass
 
 
-def _tar_members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
-    with decompressed(file) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+def standard_name(name: str) -> str:
+    """The publisher's spelling of a file name, without its folder or a compression suffix."""
+    return re.sub(r"\.(gz|bz2|xz)$", "", PurePosixPath(name).name.lower()).replace(".idx", "-idx")
+
+
+def refuse_oversized(where: object, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise BadFileError(f"{where} is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
+
+
+def read_file(path: Path) -> Blob:
+    with reading(path, "data"), path.open("rb") as file:
+        return _blob(str(path), file)
+
+
+def read_archive(path: Path, wanted: Collection[str]) -> dict[str, Blob]:
+    """The regular files of a tar or zip archive that have a `wanted` standard name."""
+    blobs: dict[str, Blob] = {}
+    with reading(path, "a tar or zip archive"):
+        for member, stream in _members(path):
+            if (name := standard_name(member)) in wanted:
+                blob = _blob(f"{member} in {path}", stream)
+                if blobs.setdefault(name, blob)[1] != blob[1]:
+                    raise BadFileError(f"{path} holds two different files called {name}")
+    return blobs
+
+
+def _members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    with path.open("rb") as file:
+        is_zip = file.read(2) == b"PK"
+    if is_zip:
+        with zipfile.ZipFile(path) as zipped:
+            for entry in (entry for entry in zipped.infolist() if not entry.is_dir()):
+                with zipped.open(entry) as member_file:
+                    yield entry.filename, member_file
+        return
+    with decompressed(path) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
         for member in archive:
-            if member.size > MAX_FILE_BYTES:
-                raise _too_large(f"{member.name} in {file.name}")
+            refuse_oversized(f"{member.name} in {path}", member.size)
             if member.isfile() and (content := archive.extractfile(member)):
                 yield member.name, content
         drain(stream)
 
 
-def _zip_members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
-    with zipfile.ZipFile(file) as archive:
-        for member in archive.infolist():
-            if not member.is_dir():
-                with archive.open(member) as content:
-                    yield member.filename, content
-
-
-def _read_blob(where: str, file: IO[bytes]) -> Blob:
-    # Twice, because some servers compress a `.gz` again and some browsers save that.
-    content = decompressed(decompressed(file)).read(MAX_FILE_BYTES + 1)
-    if len(content) > MAX_FILE_BYTES:
-        raise _too_large(where)
+def _blob(where: str, file: IO[bytes]) -> Blob:
+    refuse_oversized(where, len(content := file.read(MAX_FILE_BYTES + 1)))
+    for _ in range(2):  # some servers compress a `.gz` again, and some browsers save that
+        with xopen(io.BytesIO(content), "rb", threads=0) as stream:
+            refuse_oversized(where, len(content := stream.read(MAX_FILE_BYTES + 1)))
     if not content:
-        raise BadFileError(where, "is empty")
+        raise BadFileError(f"{where} is empty")
     if content.startswith(b"version https://git-lfs"):
-        raise BadFileError(where, "is a Git LFS pointer, not the data (try `git lfs pull`)")
-    return Blob(where, content)
-
-
-def decompressed(file: IO[bytes]) -> IO[bytes]:
-    """Go by content, not by name: browsers decompress a download and keep its `.gz`."""
-    for compression in COMPRESSIONS.values():
-        if _starts_with(file, compression.magic):
-            return compression.open(file)
-    return file
-
-
-def _starts_with(file: Any, magic: bytes) -> bool:
-    return file.peek(len(magic)).startswith(magic)
-
-
-def _too_large(where: str) -> BadFileError:
-    return BadFileError(where, f"is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
-
-
-@contextmanager
-def _naming_faults(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (PermissionError, FileNotFoundError) as error:
-        raise BadFileError(path, f"cannot be opened ({error.strerror})") from error
-    # zipfile raises RuntimeError for a password or a method that it lacks.
-    except (*READ_ERRORS, RuntimeError) as error:
-        raise BadFileError(path, f"is cut short, damaged or of another kind ({error})") from error
+        raise BadFileError(f"{where} is a Git LFS pointer, not the data (try `git lfs pull`)")
+    return where, content

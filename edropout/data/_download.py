@@ -1,30 +1,31 @@
-"""Downloading one file, checked, to a place where nothing gets overwritten."""
+"""Downloading one file, resumed and checked, to a place where nothing gets overwritten."""
 
+import bz2
 import glob
 import os
+import secrets
 import shutil
-import tempfile
+import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 from edropout._errors import InputError
 from edropout._files import PARTIAL_SUFFIX
-from edropout.data._containers import COMPRESSIONS, READ_ERRORS, drain
-from edropout.data._folders import cache_dir, folder_or_cache
+from edropout.data._containers import drain
+from edropout.data._folders import folder_or_cache, tell
 from edropout.data._images import hash_file
-from edropout.data._transport import (
-    MIRROR_VARIABLE,
-    TransferError,
-    addresses,
-    file_name,
-    guarded_tfds,
-)
 
-__all__ = ["RemoteFile", "cache_dir", "fetch"]
+CONNECT_SECONDS, STALL_SECONDS = 5.0, 30.0
+PAUSES = (0.0, 1.0, 2.0, 4.0)  # seconds before each try in a row that gets no further
+_ABANDONED_AFTER_SECONDS = 600
 
-_ABANDONED_AFTER_SECONDS = 24 * 3600
+
+class DownloadError(InputError):
+    """A file did not arrive, so another source is worth a try."""
 
 
 @dataclass(frozen=True)
@@ -34,19 +35,29 @@ class RemoteFile:
     url: str
     size: int | None = None
     sha256: str | None = None
+    saved_as: str | None = None
 
     @property
     def name(self) -> str:
-        return file_name(self.url)
+        return self.saved_as or self.url.rpartition("/")[2]
 
     def mismatch(self, path: Path) -> str | None:
         """How the file at `path` differs from the published one, if it does."""
-        size = path.stat().st_size
-        if self.size is not None and size != self.size:
+        if self.size is not None and (size := path.stat().st_size) != self.size:
             return f"it has {size:,} bytes where the official file has {self.size:,}"
         if self.sha256 is not None and (sha256 := hash_file(path)) != self.sha256:
             return f"its SHA-256 checksum is {sha256} where the official one is {self.sha256}"
         return None
+
+
+def mirror() -> str:
+    address = os.environ.get("EDROPOUT_MIRROR", "").strip().rstrip("/")
+    if address and not address.startswith(("http://", "https://")):
+        raise InputError(
+            f"EDROPOUT_MIRROR is {address!r}, but must start with http:// or https://. "
+            "For files on this machine, use --data-dir."
+        )
+    return address
 
 
 def fetch(remote: RemoteFile, data_dir: Path | None = None) -> Path:
@@ -59,15 +70,9 @@ def fetch(remote: RemoteFile, data_dir: Path | None = None) -> Path:
         if not os.path.lexists(target):
             _download(remote, target)
         mismatch = remote.mismatch(target)
-    except TransferError as error:
-        raise InputError(
-            f"Could not download {remote.name}: {error}.\n"
-            f"Try again, or get it from {remote.url} and save it as {target.absolute()}\n"
-            f"{MIRROR_VARIABLE} sets another download host, and `make demo` needs no download."
-        ) from error
     except OSError as error:
         raise InputError(
-            f"Cannot keep {remote.name} in {target.parent}: {error.strerror or error}. Choose a "
+            f"Cannot keep {target.name} in {target.parent}: {error.strerror or error}. Choose a "
             "writable folder that has room, with --data-dir or EDROPOUT_DATA_DIR."
         ) from error
     if mismatch:
@@ -79,51 +84,137 @@ def fetch(remote: RemoteFile, data_dir: Path | None = None) -> Path:
 
 
 def _download(remote: RemoteFile, target: Path) -> None:
-    addresses(remote.url)  # refuses a malformed mirror before anything is created
+    addresses = [remote.url]
+    if host := mirror():  # it keeps the publisher's paths, or serves a folder that we filled
+        path = "/" + remote.url.split("/", 3)[3]
+        addresses = [host + each for each in dict.fromkeys([path, "/" + quote(remote.name)])]
     target.parent.mkdir(parents=True, exist_ok=True)
-    _remove_abandoned_downloads(target)
-    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, f".{target.name}.", target.parent) as staging:
-        with guarded_tfds() as transport:
-            received = transport.download(remote.url, Path(staging))
-        fault = remote.mismatch(received)
-        if remote.sha256 is None and not fault:
-            fault = _compression_fault(received, target.suffix, remote.url in transport.unmeasured)
-        if fault:
-            raise TransferError(remote.url, f"what arrived was discarded, because {fault}")
-        _publish(received, target)
+    # Each job writes a file of its own, which starts as a copy of the longest that any job left.
+    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    with suppress(OSError, ValueError):
+        shutil.copyfile(max(_partials(target), key=os.path.getsize), partial)
+        _remove_partials(target, idle_seconds=_ABANDONED_AFTER_SECONDS)
+    faults = []
+    for address in addresses:
+        try:
+            if fault := _receive(remote, address, partial):
+                faults.append(f"{fault} ({address})")
+                continue
+            if not os.path.lexists(target):
+                partial.rename(target)
+        except FileNotFoundError:  # a job that finished first has removed ours
+            if not target.exists():
+                raise
+        return _remove_partials(target)
+    if not partial.stat().st_size:
+        partial.unlink()
+        with suppress(OSError):  # the subfolder, if we made one for nothing
+            if "/" in remote.name:
+                target.parent.rmdir()
+    raise DownloadError(
+        f"Could not download {target.name}: {'; '.join(faults)}.\nRun the command again to go on, "
+        f"or get it from {remote.url} and save it as {target.absolute()}\n"
+        "EDROPOUT_MIRROR sets another download host, and `make demo` needs no download."
+    )
 
 
-def _compression_fault(path: Path, suffix: str, to_the_end: bool) -> str | None:
-    """Without a checksum, decompressing is what exposes a login page or a cut transfer."""
-    if path.stat().st_size == 0:
-        return "it is empty"
-    if suffix not in COMPRESSIONS:
-        return None
-    try:
-        with COMPRESSIONS[suffix].open(path) as stream:
-            stream.read(1)
-            if to_the_end:
-                drain(stream)
-    except READ_ERRORS as error:
-        return f"it is cut short or is no {suffix} file ({error})"
-    return None
+def _partials(target: Path) -> list[Path]:
+    return list(target.parent.glob(f".{glob.escape(target.name)}.*{PARTIAL_SUFFIX}"))
 
 
-def _publish(received: Path, target: Path) -> None:
-    with received.open("r+b") as file:
-        os.fsync(file.fileno())
-    try:
-        target.hardlink_to(received)  # unlike a rename, this never replaces a file
-    except OSError:
-        # Another job finished first, or the file system (Google Drive's, say) has no hard links.
-        if not os.path.lexists(target):
-            received.rename(target)
-
-
-def _remove_abandoned_downloads(target: Path) -> None:
-    """Clear what killed jobs left behind."""
-    for staging in target.parent.glob(f".{glob.escape(target.name)}.*{PARTIAL_SUFFIX}"):
+def _remove_partials(target: Path, idle_seconds: float | None = None) -> None:
+    for path in _partials(target):
         with suppress(OSError):
-            last_write = max(path.stat().st_mtime for path in [staging, *staging.iterdir()])
-            if time.time() - last_write > _ABANDONED_AFTER_SECONDS:
-                shutil.rmtree(staging)
+            if idle_seconds is None or time.time() - path.stat().st_mtime > idle_seconds:
+                path.unlink()
+
+
+def _receive(remote: RemoteFile, address: str, partial: Path) -> str | None:
+    """Complete `partial`, for as long as tries get further. Return the reason for giving up."""
+    import requests
+    from urllib3.exceptions import MaxRetryError
+
+    partial.touch()
+    furthest, failures, has_answered = partial.stat().st_size, 0, False
+    while failures < len(PAUSES):
+        time.sleep(PAUSES[failures])
+        start = partial.stat().st_size
+        try:
+            length_is_known = _append(remote, address, partial)
+            if not (fault := remote.mismatch(partial) or _fault_within(remote, partial)):
+                return None
+            if length_is_known or partial.stat().st_size == start:  # else it may only be cut
+                os.truncate(partial, 0)
+                fault = f"what arrived was discarded, because {fault}"
+                if not start:
+                    return fault
+        except DownloadError as refusal:
+            return str(refusal)
+        except requests.HTTPError as error:
+            fault = str(error).partition(" for url")[0]
+        except (requests.RequestException, ValueError) as error:
+            fault = f"the connection was cut or stalled after {partial.stat().st_size:,} bytes"
+            if isinstance(error, ValueError) or isinstance(error.args[0], MaxRetryError):
+                reason = str(getattr(error.args[0], "reason", error))
+                fault = f"no answer: {reason.rpartition(': ')[2]}"
+                if not has_answered:  # offline, most likely
+                    return fault
+        has_answered, size = True, partial.stat().st_size
+        furthest, failures = max(furthest, size), 0 if size > furthest else failures + 1
+        tell(f"{remote.name}: {fault}")
+    return fault
+
+
+def _append(remote: RemoteFile, address: str, partial: Path) -> bool:
+    """Ask for the rest of the file. Return whether the server said where it ends."""
+    import pooch
+    from tqdm import tqdm
+    from tqdm.utils import CallbackIOWrapper
+
+    length = None
+
+    def on_reply(reply: Any, **_: Any) -> None:
+        nonlocal length
+        cleanup.callback(reply.close)
+        status, length = reply.status_code, reply.headers.get("Content-Length")
+        if status == 416:  # we have all that there is
+            raise EOFError
+        if 400 <= status < 500 and status not in (408, 429):
+            raise DownloadError(f"the server answered {status}")
+        if status == 200:  # the whole file, whatever was asked for
+            size = None if "Content-Encoding" in reply.headers else length and int(length)
+            if size and remote.size not in (None, size):
+                raise DownloadError(
+                    f"it has {size:,} bytes where the official file has {remote.size:,}"
+                )
+            file.truncate(0)
+            bar.n = 0
+
+    interval = 0.2 if sys.stderr.isatty() else 30  # so as not to flood a job's log
+    look = {"unit": "B", "unit_scale": True, "delay": 1, "mininterval": interval}
+    with ExitStack() as cleanup, partial.open("ab") as file, suppress(EOFError):
+        start = file.tell()
+        bar = cleanup.enter_context(tqdm(None, remote.name, remote.size, initial=start, **look))
+        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+        download = pooch.HTTPDownloader(
+            chunk_size=2**12,  # what a cut can lose
+            headers=headers,
+            timeout=(CONNECT_SECONDS, STALL_SECONDS),
+            hooks={"response": on_reply},
+        )
+        download(address, CallbackIOWrapper(bar.update, file, "write"), None)
+        os.fsync(file.fileno())
+    return length is not None
+
+
+def _fault_within(remote: RemoteFile, path: Path) -> str | None:
+    """Without a checksum, decompressing is what exposes a login page or a cut transfer."""
+    if not path.stat().st_size:
+        return "it is empty"
+    if remote.sha256 is None and remote.name.endswith(".bz2"):
+        try:
+            with bz2.open(path) as stream:
+                drain(stream)
+        except (OSError, EOFError) as error:
+            return f"it is cut short or is no .bz2 file ({error})"
+    return None

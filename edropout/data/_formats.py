@@ -3,130 +3,98 @@
 import io
 import math
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from edropout.data._containers import MAX_FILE_BYTES, BadFileError, Blob
+from edropout._errors import InputError
+from edropout.data._containers import BadFileError, Blob, reading, refuse_oversized
+from edropout.data._forms import read_npz
 from edropout.data._images import Split
 from edropout.data._pickles import load_record
 
-MNIST_SHAPE = (28, 28, 1)
-COLOUR_SHAPE = (32, 32, 3)
-_CIFAR_PIXELS = math.prod(COLOUR_SHAPE)
-
 
 class Layout(NamedTuple):
-    """One way of storing a data set: its files, and how their contents become train and test."""
+    """One way of storing a data set. In order, its files give images, labels, images, labels..."""
 
-    files: tuple[str, ...]
-    decode: Callable[[Sequence[Blob]], tuple[Split, Split]]
+    kind: str
+    files: list[str]
+    parse: Callable[[str, bytes], list[np.ndarray]]
 
-
-def idx_files() -> Layout:
-    def decode_pair(images: Blob, labels: Blob) -> Split:
-        pixels = _idx_array(images, rank=3)[..., None]
-        where = f"{images.where} with {labels.where}"
-        return _checked(where, pixels, _idx_array(labels, rank=1), MNIST_SHAPE, classes=10)
-
-    kinds = ("images-idx3", "labels-idx1")
-    return Layout(
-        tuple(f"{split}-{kind}-ubyte" for split in ("train", "t10k") for kind in kinds),
-        lambda blobs: (_joined([decode_pair(*blobs[:2])]), _joined([decode_pair(*blobs[2:])])),
-    )
-
-
-def keras_mnist() -> Layout:
-    def decode_split(blob: Blob, split: str) -> Split:
-        with _parsing(blob, "Keras's MNIST file"), zipfile.ZipFile(io.BytesIO(blob.content)) as npz:
-            if any(member.file_size > MAX_FILE_BYTES for member in npz.infolist()):
-                raise ValueError("an array is too large")
-            images, labels = (
-                np.load(io.BytesIO(npz.read(f"{axis}_{split}.npy")), allow_pickle=False)
-                for axis in "xy"
-            )
-        return _joined([_checked(blob.where, images[..., None], labels, MNIST_SHAPE, classes=10)])
-
-    return Layout(
-        ("mnist.npz",),
-        lambda blobs: (decode_split(blobs[0], "train"), decode_split(blobs[0], "test")),
-    )
+    def decode(self, blobs: Sequence[Blob], shape: tuple[int, ...], classes: int) -> list[Split]:
+        """Return the training set, and the last images as the test set if there are others."""
+        arrays = []
+        for where, content in blobs:
+            with reading(where, self.kind):
+                arrays += [(where, array) for array in self.parse(where, content)]
+        batches = [
+            _checked(" with ".join(dict.fromkeys([one, other])), images, labels, shape, classes)
+            for (one, images), (other, labels) in zip(arrays[::2], arrays[1::2], strict=True)
+        ]
+        return [_joined(part) for part in (batches[:-1], batches[-1:]) if part]
 
 
-def cifar_binary(files: Sequence[str], *, label_bytes: int, classes: int) -> Layout:
+def _parse_idx(where: str, content: bytes) -> list[np.ndarray]:
+    if content[:4] not in (b"\0\0\x08\x01", b"\0\0\x08\x03"):
+        raise ValueError("its header is of another kind")
+    shape = np.frombuffer(content, ">u4", count=content[3], offset=4).tolist()
+    values = np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape))
+    if math.prod(shape) != values.size:
+        raise ValueError(f"its header promises {math.prod(shape):,} bytes, not {values.size:,}")
+    return [values.reshape(*shape, 1) if len(shape) == 3 else values]
+
+
+def _parse_npz(where: str, content: bytes) -> list[np.ndarray]:
+    with zipfile.ZipFile(io.BytesIO(content)) as npz:
+        refuse_oversized(where, max(member.file_size for member in npz.infolist()))
+    try:
+        parts = read_npz(io.BytesIO(content), where).splits()
+    except InputError as error:
+        raise BadFileError(str(error).rstrip(".")) from error
+    return [array for part in parts.values() for array in (np.asarray(part.images), part.labels)]
+
+
+def _parse_svhn(where: str, content: bytes) -> list[np.ndarray]:
+    from scipy.io import loadmat, whosmat
+
+    refuse_oversized(where, max(math.prod(shape) for _, shape, _ in whosmat(io.BytesIO(content))))
+    matrices = loadmat(io.BytesIO(content), variable_names=("X", "y"))
+    labels = matrices["y"].ravel()
+    return [np.moveaxis(matrices["X"], -1, 0), np.where(labels == 10, 0, labels)]  # 10 means 0
+
+
+def _cifar_rows(label_bytes: int, where: str, content: bytes) -> list[np.ndarray]:
     """Each row is `label_bytes` labels, the finest last, and then the pixels."""
-
-    def decode_batch(blob: Blob) -> Split:
-        row_bytes = label_bytes + _CIFAR_PIXELS
-        if len(blob.content) % row_bytes:
-            raise BadFileError(
-                blob.where,
-                f"is cut short or is not CIFAR-{classes}: its {len(blob.content):,} bytes are no "
-                f"whole number of rows of {row_bytes:,}",
-            )
-        rows = np.frombuffer(blob.content, np.uint8).reshape(-1, row_bytes)
-        images = _from_planes(rows[:, label_bytes:])
-        return _checked(blob.where, images, rows[:, label_bytes - 1], COLOUR_SHAPE, classes)
-
-    return _batches([f"{name}.bin" for name in files], decode_batch)
+    rows = np.frombuffer(content, np.uint8).reshape(-1, label_bytes + 3 * 32 * 32)
+    return [_from_planes(rows[:, label_bytes:]), rows[:, label_bytes - 1]]
 
 
-def cifar_pickles(files: Sequence[str], *, label_key: str, classes: int) -> Layout:
-    def decode_batch(blob: Blob) -> Split:
-        with _parsing(blob, f"a CIFAR-{classes} pickle"):
-            record = load_record(blob.content)
-            images, labels = _from_planes(record["data"]), record[label_key]
-            if not isinstance(labels, np.ndarray):
-                labels = np.fromiter(labels, np.int64)
-        return _checked(blob.where, images, labels, COLOUR_SHAPE, classes)
-
-    return _batches(files, decode_batch)
-
-
-def svhn_matrices() -> Layout:
-    def decode_batch(blob: Blob) -> Split:
-        from scipy.io import loadmat
-
-        with _parsing(blob, "an SVHN file of cropped digits"):
-            matrices = loadmat(io.BytesIO(blob.content), variable_names=("X", "y"))
-            images, labels = np.moveaxis(matrices["X"], -1, 0), matrices["y"].ravel()
-            labels = np.where(labels == 10, 0, labels)  # the digit 0 is labelled 10
-        return _checked(blob.where, images, labels, COLOUR_SHAPE, classes=10)
-
-    return _batches(["train_32x32.mat", "test_32x32.mat"], decode_batch)
-
-
-def _batches(files: Sequence[str], decode_batch: Callable[[Blob], Split]) -> Layout:
-    """A layout whose last file is the test set and whose others are the training set."""
-
-    def decode(blobs: Sequence[Blob]) -> tuple[Split, Split]:
-        *train, test = map(decode_batch, blobs)
-        return _joined(train), _joined([test])
-
-    return Layout(tuple(files), decode)
-
-
-def _idx_array(blob: Blob, rank: int) -> np.ndarray:
-    header_bytes = 4 + 4 * rank
-    if not blob.content.startswith(bytes([0, 0, 8, rank])) or len(blob.content) < header_bytes:
-        raise BadFileError(blob.where, f"is no IDX file of {'labels' if rank == 1 else 'images'}")
-    shape = np.frombuffer(blob.content, ">u4", count=rank, offset=4).tolist()
-    promised, present = math.prod(shape), len(blob.content) - header_bytes
-    if promised != present:
-        raise BadFileError(
-            blob.where,
-            f"is cut short or damaged: its header promises {promised:,} bytes of data, "
-            f"but it has {present:,}",
-        )
-    return np.frombuffer(blob.content, np.uint8, offset=header_bytes).reshape(shape)
+def _cifar_pickle(label_key: str, where: str, content: bytes) -> list[np.ndarray]:
+    record = load_record(content)
+    return [_from_planes(record["data"]), np.fromiter(record[label_key], np.int64)]
 
 
 def _from_planes(rows: np.ndarray) -> np.ndarray:
-    if rows.shape[1:] != (_CIFAR_PIXELS,):
-        raise ValueError(f"its pixels have shape {rows.shape}, not rows of {_CIFAR_PIXELS}")
-    return rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+    if rows.ndim != 2:
+        raise ValueError(f"its pixels have shape {rows.shape}, not a row for each image")
+    return rows.reshape(len(rows), 3, 32, 32).transpose(0, 2, 3, 1)
+
+
+_IDX = [f"{s}-{kind}-ubyte" for s in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
+_TEN = [*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"]
+LAYOUTS = {
+    "idx": Layout("an IDX file", _IDX, _parse_idx),
+    "keras-mnist": Layout("Keras's MNIST file", ["mnist.npz"], _parse_npz),
+    "svhn": Layout("SVHN's cropped digits", ["train_32x32.mat", "test_32x32.mat"], _parse_svhn),
+    "cifar10-binary": Layout("CIFAR-10", [f"{n}.bin" for n in _TEN], partial(_cifar_rows, 1)),
+    "cifar10-pickles": Layout("CIFAR-10", _TEN, partial(_cifar_pickle, "labels")),
+    "cifar100-binary": Layout("CIFAR-100", ["train.bin", "test.bin"], partial(_cifar_rows, 2)),
+    "cifar100-pickles": Layout(
+        "CIFAR-100", ["train", "test"], partial(_cifar_pickle, "fine_labels")
+    ),
+}
 
 
 def _checked(
@@ -134,13 +102,11 @@ def _checked(
 ) -> Split:
     if images.dtype != np.uint8 or images.shape[1:] != shape:
         found = f"{images.dtype} images of shape {images.shape[1:]}"
-        raise BadFileError(where, f"holds {found}, not uint8 images of shape {shape}")
-    if labels.shape != images.shape[:1]:
-        raise BadFileError(where, f"holds {len(images):,} images but {labels.size:,} labels")
-    if not len(images):
-        raise BadFileError(where, "holds no images")
+        raise BadFileError(f"{where} holds {found}, not uint8 images of shape {shape}")
+    if labels.shape != images.shape[:1] or not labels.size:
+        raise BadFileError(f"{where} holds {len(images):,} images but {labels.size:,} labels")
     if (strays := labels[~np.isin(labels, np.arange(classes))]).size:
-        raise BadFileError(where, f"holds the label {strays[0]}, outside 0 to {classes - 1}")
+        raise BadFileError(f"{where} holds the label {strays[0]}, outside 0 to {classes - 1}")
     return Split(images, labels.astype(np.int32))
 
 
@@ -152,12 +118,3 @@ def _joined(batches: Sequence[Split]) -> Split:
     for channel in range(images.shape[-1]):
         np.concatenate([batch.images[..., channel] for batch in batches], out=images[..., channel])
     return Split(images, labels)
-
-
-@contextmanager
-def _parsing(blob: Blob, kind: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # these parsers raise nearly every type on damaged input
-        reason = f"missing: {error}" if isinstance(error, KeyError) else error
-        raise BadFileError(blob.where, f"is cut short or is not {kind} ({reason})") from error

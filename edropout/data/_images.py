@@ -1,13 +1,14 @@
 """Labelled images in memory, with a record of where they came from."""
 
 import hashlib
-import zlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from edropout._errors import InputError
 
 
 class Split(NamedTuple):
@@ -22,9 +23,9 @@ class ImageData:
     """A classification data set whose labels run from 0 to `classes - 1`.
 
     `provenance` is ready for JSON and tells one copy of the data from another: `name`,
-    `train_size`, `test_size`, `sha256` (of the arrays), `complete` (whether the sizes are the
-    publishers'; None where those are unknown) and `files`. It has a `warning` only if the images
-    are known not to be the publisher's. `class_names[label]` names a class, where the data does.
+    `train_size`, `test_size`, `sha256` (of the arrays), `complete` (whether this is all of the
+    publisher's set; None where that is unknown) and `files`. It has a `warning` only if the images
+    are known not to be the publisher's. `class_names[label]` names a class.
     """
 
     name: str
@@ -38,35 +39,40 @@ class ImageData:
 def with_provenance(
     name: str,
     train: Split,
-    test: Split,
+    test: Split | None = None,
     *,
     classes: int,
-    full_sizes: tuple[int, int] | None,
+    full_sizes: tuple[int, int] | None = None,
     files: list[dict[str, Any]],
+    class_names: tuple[str, ...] | None = None,
+    **origin: str,
 ) -> ImageData:
+    """Gather a data set. Without a test set, a quarter of the images is held out."""
+    if test is None:
+        train, test = _hold_out_quarter(name, train)
+        origin |= {"test_split": "a quarter of train"} if origin else {}
+    digest = hashlib.sha256()
+    for images, labels in (train, test):
+        digest.update(np.array(images.shape, "<i8").data)
+        digest.update(np.ascontiguousarray(images).data)
+        digest.update(np.ascontiguousarray(labels, "<i4").data)
     sizes = len(train.labels), len(test.labels)
     provenance = {
         "name": name,
         "train_size": sizes[0],
         "test_size": sizes[1],
-        "sha256": _hash_splits(train, test),
+        "sha256": digest.hexdigest(),
         "complete": None if full_sizes is None else sizes == full_sizes,
         "files": files,
     }
-    return ImageData(name, train, test, classes, provenance)
+    return ImageData(name, train, test, classes, provenance | origin, class_names)
 
 
-def describe_files(paths: Iterable[Path], official: Collection[str] = ()) -> list[dict[str, Any]]:
+def describe_files(paths: Iterable[Path], official: Collection[object] = ()) -> list[dict]:
     """Name, size and hash of each file, and whether the hash is among the `official` ones."""
-    hashes = {path: hash_file(path) for path in paths}
     return [
-        {
-            "name": path.name,
-            "bytes": path.stat().st_size,
-            "sha256": sha,
-            "official": sha in official,
-        }
-        for path, sha in hashes.items()
+        {"name": p.name, "bytes": p.stat().st_size, "sha256": sha, "official": sha in official}
+        for p, sha in ((path, hash_file(path)) for path in paths)
     ]
 
 
@@ -75,30 +81,11 @@ def hash_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def fingerprint(split: Split) -> str:
-    """A hash of the labelled images that does not depend on their order."""
-    rows = np.fromiter(map(zlib.crc32, split.images, split.labels.tolist()), "<u4")
-    return hashlib.sha256(np.sort(rows).data).hexdigest()[:16]
-
-
-def hold_out_quarter(whole: Split) -> tuple[Split, Split]:
-    """Make every fourth example of each class a test example.
-
-    No random numbers are drawn, so no library's release can change the split.
-    """
+def _hold_out_quarter(name: str, whole: Split) -> list[Split]:
+    """Every fourth example of each class: with no random numbers, no library can change it."""
     held_out = np.zeros(len(whole.labels), bool)
     for label in np.unique(whole.labels):
         held_out[np.flatnonzero(whole.labels == label)[3::4]] = True
-    return (
-        Split(whole.images[~held_out], whole.labels[~held_out]),
-        Split(whole.images[held_out], whole.labels[held_out]),
-    )
-
-
-def _hash_splits(*splits: Split) -> str:
-    digest = hashlib.sha256()
-    for images, labels in splits:
-        digest.update(np.array(images.shape, "<i8").data)
-        digest.update(np.ascontiguousarray(images).data)
-        digest.update(np.ascontiguousarray(labels, "<i4").data)
-    return digest.hexdigest()
+    if not held_out.any():
+        raise InputError(f"{name} has no test set, and too few images to hold any out. Add some.")
+    return [Split(whole.images[rows], whole.labels[rows]) for rows in (~held_out, held_out)]

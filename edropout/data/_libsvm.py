@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from edropout._errors import InputError
 from edropout.data._images import hash_file
-from edropout.data._libsvm_file import SparseSplit, count_lines, read_examples
+from edropout.data._libsvm_file import SparseSplit, open_text, read_examples
 from edropout.data._libsvm_lines import Rules
 from edropout.data._libsvm_names import parse_name
 
@@ -56,8 +55,10 @@ def read_libsvm(
     rules = Rules(first_index=1 if zero_based is False else 0)
     parts = [read_examples(paths[0], rules)]
     if len(rules.labels) < 2:
+        with open_text(paths[0]) as text:
+            last = sum(1 for _ in text)
         raise InputError(
-            f"{paths[0]}, line 1 to line {count_lines(paths[0])}: every example has the label "
+            f"{paths[0]}, line 1 to line {last}: every example has the label "
             f"{parts[0].labels[0]:.15g}. Training needs examples of two classes."
         )
     rules.is_test = True
@@ -95,7 +96,7 @@ def _align(parts: list[SparseSplit], first_index: int) -> list[SparseSplit]:
     def aligned(part: SparseSplit) -> SparseSplit:
         rows = part.features
         arrays = rows.data, rows.indices - first_index, rows.indptr
-        features = sparse.csr_array(arrays, shape=(part.labels.size, width))
+        features = type(rows)(arrays, shape=(part.labels.size, width))
         features.eliminate_zeros()
         return SparseSplit(features, part.labels.astype(label_type))
 

@@ -1,19 +1,21 @@
 """Reading one LIBSVM file a piece at a time, so that a fault is reported as soon as it is met."""
 
-import codecs
 import io
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
 from edropout._errors import InputError
-from edropout.data._containers import READ_ERRORS, decompressed
+from edropout.data._containers import BadFileError, decompressed, reading
 from edropout.data._libsvm_lines import MAX_INDEX, LineError, Rules, tidy_line
+
+if TYPE_CHECKING:  # SciPy is slow to import, and images need none of it
+    from scipy import sparse
 
 _PIECE_CHARACTERS = 2**20
 _MAX_LINE_CHARACTERS = 2**26
@@ -23,33 +25,31 @@ _MAX_LINE_CHARACTERS = 2**26
 class SparseSplit:
     """Examples as CSR rows of float64, and their labels as the file has them."""
 
-    features: sparse.csr_array
+    features: "sparse.csr_array"
     labels: np.ndarray
 
 
 @contextmanager
 def open_text(path: Path) -> Iterator[IO[str]]:
     """Open a file as text, whatever its compression, byte-order mark and line ends."""
-    with path.open("rb") as file:
-        stream: Any = decompressed(file)
-        is_utf16 = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        # Comments may be in any encoding.
-        with io.TextIOWrapper(stream, "utf-16" if is_utf16 else "utf-8-sig", "replace") as text:
+    with reading(path, "LIBSVM text"), decompressed(path) as stream:
+        encoding = json.detect_encoding(stream.peek(4)[:4])  # which UTF it is
+        with io.TextIOWrapper(stream, encoding, "replace") as text:  # comments may be in any
             yield text
 
 
 def read_examples(path: Path, rules: Rules) -> SparseSplit:
     """Return the file's examples, with its indices as they stand for column numbers."""
+    from scipy import sparse
+
     if not path.is_file():
         fault = "is not a plain file" if path.exists() else "does not exist"
         raise InputError(f"{path} {fault}. Give the path of a LIBSVM file.")
     try:
         with open_text(path) as text:
             parts = [_parse(piece, path, line, rules) for line, piece in _pieces(text, path)]
-    except PermissionError as error:
-        raise InputError(f"You have no permission to read {path}.") from error
-    except READ_ERRORS as error:
-        raise InputError(f"{path} is cut short or damaged ({error}). Get a new copy.") from error
+    except BadFileError as error:
+        raise InputError(f"{error}. Get a new copy that you may read.") from error
     if not any(part.labels.size for part in parts):
         raise InputError(f"{path} holds no examples. Give a file of `LABEL INDEX:VALUE ...` lines.")
 
@@ -58,12 +58,6 @@ def read_examples(path: Path, rules: Rules) -> SparseSplit:
         part.features.resize(part.labels.size, width)
     features = sparse.vstack([part.features for part in parts], format="csr")
     return SparseSplit(features, np.concatenate([part.labels for part in parts]))
-
-
-def count_lines(path: Path) -> int:
-    """Return the number of the file's last line."""
-    with open_text(path) as text:
-        return sum(1 for _ in text)
 
 
 def _pieces(text: IO[str], path: Path) -> Iterator[tuple[int, str]]:
@@ -106,6 +100,7 @@ def _parse(piece: str, path: Path, first_line: int, rules: Rules) -> SparseSplit
 
 
 def _parse_strict(piece: str) -> SparseSplit:
+    from scipy import sparse
     from sklearn.datasets import load_svmlight_file  # a second to import, so not for every command
 
     rows, labels = load_svmlight_file(io.BytesIO(piece.encode()), zero_based=True)

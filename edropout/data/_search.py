@@ -1,82 +1,123 @@
-"""Finding a data set's files in a folder as people really keep it."""
+"""Finding a published data set in a folder as people really keep it."""
 
 import filecmp
 import os
 import re
-from collections.abc import Iterator, Sequence
+import zipfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from edropout._errors import InputError
-from edropout._files import PARTIAL_SUFFIX
 from edropout.data._containers import standard_name
-from edropout.data._folders import tell
+from edropout.data._folders import MAX_DEPTH, files_by_depth, tell, tell_unread, visible_files
 from edropout.data._formats import Layout
-
-MAX_DEPTH = 3  # two folders down, and the folder that an archive unpacks to
+from edropout.data._forms import IMAGE_SUFFIXES, Listing, read_parquet, role_of
+from edropout.data._identity import mentioned
+from edropout.data._own import list_path
 
 _ARCHIVE_ENDING = r"( \(\d+\))?(\.tar|\.tgz|\.zip|(-target)?_archive)"  # the last is Keras 3's
-# Other data sets that use MNIST's file names, and share its folder under torchvision and Keras.
-_LOOKALIKE = re.compile(r"fashion|kuzushiji|(?<![a-z])([efkq]|not)[-_]?mnist", re.IGNORECASE)
+_DATA_SUFFIX = r"\.(zip|tar|tgz|7z|rar|csv|np[yz]|parquet|arrow|h5|pkl|pt)\b"
+_WRAPPERS = {"archive", "data", "images", "plain_text", "cropped_digits"}  # which name no set
 
 
-class Found(NamedTuple):
-    """A whole copy: the files of `layout` in its order, or one archive if `layout` is None."""
+def find_copy(
+    folder: Path, labels: set[str | None], layouts: Sequence[Layout], archive_stem: str
+) -> tuple[list[Path], list[Path]]:
+    """Return the nearest whole copy (a layout's files, or one archive), and every piece seen.
 
-    paths: list[Path]
-    layout: Layout | None
-
-
-class Survey(NamedTuple):
-    """The nearest whole copy, and every file seen that belongs to some copy."""
-
-    copy: Found | None
-    pieces: list[Path]
-
-
-def survey(folder: Path, layouts: Sequence[Layout], archive_stem: str) -> Survey:
-    """Search level by level. At one level unpacked files beat archives, being quicker to read."""
+    Only folders that are named after one of `labels` count, where None stands for no data set.
+    """
     wanted = {name for layout in layouts for name in layout.files}
     archive_name = re.compile(f"({archive_stem}){_ARCHIVE_ENDING}")
     pieces: list[Path] = []
     for files in files_by_depth(folder):
-        names = {file.path: standard_name(file.name) for file in files}
-        level = [Path(path) for path, name in names.items() if name in wanted]
-        level = sorted(filter(_is_plausible, level))
+        names = {
+            path: name
+            for path in files
+            if ((name := standard_name(path.name)) in wanted or archive_name.fullmatch(name))
+            and mentioned(path.parent.relative_to(folder)) in labels
+            and os.path.isfile(path)  # noqa: PTH113
+        }
+        level = [path for path in names if names[path] in wanted and _is_plausible(path)]
         pieces += level
-        archives = sorted(path for path, name in names.items() if archive_name.fullmatch(name))
-        copies = list(_unpacked_copies(level, layouts))
-        copies = copies or [Found([Path(archive)], None) for archive in archives]
+        folders = dict.fromkeys(path.parent for path in level)
+        groups = ([path for path in level if path.parent == folder] for folder in folders)
+        # Unpacked files beat archives, being quicker to read.
+        copies = [copy for group in groups if (copy := _first_whole(group, layouts))]
+        copies = copies or [[path] for path in names if names[path] not in wanted]
         if copies:
-            return Survey(_only_copy(copies), pieces)
-    return Survey(_scattered_copy(pieces, layouts), pieces)
+            return _only_copy(*copies), pieces
+    # Files in sibling folders, as `train/` and `test/`, are one copy if none has a rival.
+    places = {(standard_name(path.name), path.parent) for path in pieces}
+    is_one = len(places) == len(dict(places)) and len({p.parent.parent for p in pieces}) == 1
+    return _first_whole(pieces, layouts) if is_one else [], pieces
 
 
-def files_by_depth(folder: Path) -> Iterator[list[os.DirEntry[str]]]:
-    folders = [str(folder)]
-    visited = set()  # links can lead to one folder twice
-    for _ in range(MAX_DEPTH + 1):
-        files, below = [], []
-        for current in folders:
-            if (real := os.path.realpath(current)) in visited:
-                continue
-            visited.add(real)
-            with suppress(OSError), os.scandir(current) as entries:
-                for entry in entries:
-                    if _is_file(entry):
-                        files.append(entry)
-                    elif not _LOOKALIKE.search(entry.name):
-                        below.append(entry.path)
-        yield files
-        folders = sorted(path for path in below if not path.endswith(PARTIAL_SUFFIX))
+def _is_zipped_copy(path: Path, name: str, layouts: Sequence[Layout]) -> bool:
+    """Whether this is a zip of a layout, whatever it is called: Kaggle's is `archive.zip`."""
+    if path.suffix.lower() not in IMAGE_SUFFIXES and os.path.isfile(path):  # noqa: PTH113
+        with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            members = [Path(member) for member in archive.namelist()]
+            return bool(_first_whole(members, layouts)) and {*map(mentioned, members)} <= {
+                name,
+                None,
+            }
+    return False
 
 
-def _is_file(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_file()
-    except OSError:  # a link that loops, or leads where the user may not go
-        return False
+def find_other_forms(
+    name: str, folder: Path, layouts: Sequence[Layout], classes: int
+) -> Iterator[tuple[Path, Callable[[], Listing] | None]]:
+    """Yield zip files, then the user's forms where they are at the top or named for the set."""
+    files = visible_files(folder, MAX_DEPTH + 1)
+    for path in files:
+        may_be_zip = path.suffix.lower() == ".zip" or folder in path.parents[:2]
+        is_free = may_be_zip and mentioned(path.relative_to(folder)) in (name, None)
+        if is_free and _is_zipped_copy(path, name, layouts):
+            yield path, None
+
+    def is_meant(path: Path, holder: Path) -> bool:
+        said = mentioned(folder.absolute().name / path.relative_to(folder))
+        return said == name or (not said and {*holder.relative_to(folder).parts} <= _WRAPPERS)
+
+    tables: dict[Path, list[Path]] = defaultdict(list)
+    inner = defaultdict(set)
+    for path in files:
+        if path.suffix == ".npz" and is_meant(path, path.parent):
+            yield path, partial(list_path, path)
+        elif path.suffix == ".parquet":
+            holder = path.parents[path.parent != folder and bool(role_of(path.parent.name))]
+            tables[holder] += [path] * is_meant(path, holder)
+    yield from ((at, partial(read_parquet, at, paths)) for at, paths in tables.items() if paths)
+    for leaf in {path.parent for path in files if path.suffix.lower() in IMAGE_SUFFIXES}:
+        for each in [leaf, *leaf.parents][: len(leaf.parts) - len(folder.parts)]:
+            inner[each.parent].add(each.name)
+    for holder, names in sorted(inner.items()):
+        looks_right = len(names) == classes or "train" in map(role_of, names)
+        if (
+            looks_right
+            and is_meant(holder, holder)
+            and (holder == folder or not role_of(holder.name))
+        ):
+            yield holder, partial(list_path, holder)
+
+
+def tell_lookalikes(name: str, folder: Path, layouts: Sequence[Layout], known: set[Path]) -> None:
+    """Before a download, name what the user may have taken for a copy."""
+    stems = {Path(file).stem for layout in layouts for file in layout.files} - {"train", "test"}
+    pattern = re.compile("|".join([_DATA_SUFFIX, *stems]))
+    family = (name, None, "fashion_mnist", "another MNIST") if name == "mnist" else (name, None)
+    unread = [
+        path
+        for path in visible_files(folder, MAX_DEPTH + 2)
+        if (said := mentioned(path.relative_to(folder))) in family
+        and (said == name or pattern.search(standard_name(path.name)))
+        and known.isdisjoint([path, *path.parents])
+    ]
+    tell_unread(unread, f"{name} is not read in that form or place (see docs/data.md)")
 
 
 def _is_plausible(path: Path) -> bool:
@@ -88,46 +129,21 @@ def _is_plausible(path: Path) -> bool:
     return False
 
 
-def _unpacked_copies(paths: Sequence[Path], layouts: Sequence[Layout]) -> Iterator[Found]:
-    for parent in dict.fromkeys(path.parent for path in paths):
-        if copy := _first_whole([path for path in paths if path.parent == parent], layouts):
-            yield copy
+def _first_whole(paths: Sequence[Path], layouts: Sequence[Layout]) -> list[Path]:
+    by_name = {standard_name(path.name): path for path in reversed(paths)}
+    whole = (layout.files for layout in layouts if set(layout.files) <= set(by_name))
+    return [by_name[name] for name in next(whole, ())]
 
 
-def _scattered_copy(pieces: Sequence[Path], layouts: Sequence[Layout]) -> Found | None:
-    """Files in sibling folders, as `train/` and `test/`, are one copy if none has a rival."""
-    places = {(standard_name(path.name), path.parent) for path in pieces}
-    has_rivals = len(places) > len({name for name, _ in places})
-    are_siblings = len({path.parent.parent for path in pieces}) == 1
-    return _first_whole(pieces, layouts) if are_siblings and not has_rivals else None
-
-
-def _first_whole(paths: Sequence[Path], layouts: Sequence[Layout]) -> Found | None:
-    by_name: dict[str, Path] = {}
-    for path in paths:
-        by_name.setdefault(standard_name(path.name), path)
-    for layout in layouts:
-        if all(name in by_name for name in layout.files):
-            return Found([by_name[name] for name in layout.files], layout)
-    return None
-
-
-def _only_copy(copies: Sequence[Found]) -> Found:
+def _only_copy(first: list[Path], *others: list[Path]) -> list[Path]:
     """Formats side by side are one data set, but the same files in two folders may be two."""
-    first, *others = copies
     for other in others:
-        if _differ(first, other):
+        pairs = zip(first, other, strict=False)
+        if any(a.name == b.name and not filecmp.cmp(a, b, shallow=False) for a, b in pairs):
             raise InputError(
-                f"There are different copies of the data in {first.paths[0].parent} and "
-                f"{other.paths[0].parent}. Give the one that you mean as --data-dir."
+                f"There are different copies of the data in {first[0].parent} and "
+                f"{other[0].parent}. Give the one that you mean as --data-dir."
             )
-    if any(other.paths[0].parent != first.paths[0].parent for other in others):
-        tell(f"Several folders hold the data; reading the copy in {first.paths[0].parent}")
+    if any(other[0].parent != first[0].parent for other in others):
+        tell(f"Several folders hold the data; reading the copy in {first[0].parent}")
     return first
-
-
-def _differ(one: Found, other: Found) -> bool:
-    return any(
-        ours.name == theirs.name and not filecmp.cmp(ours, theirs, shallow=False)
-        for ours, theirs in zip(one.paths, other.paths, strict=False)
-    )

@@ -1,18 +1,25 @@
 """Which LIBSVM sets a study runs on: the user's own, or else the paper's three."""
 
+import os
+import re
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
 from edropout._errors import InputError
-from edropout._files import PARTIAL_SUFFIX
-from edropout.data._containers import COMPRESSIONS, READ_ERRORS
+from edropout.data._containers import COMPRESSIONS
 from edropout.data._download import RemoteFile, fetch
-from edropout.data._folders import existing_folder, folder_or_cache, tell
+from edropout.data._folders import (
+    existing_folder,
+    folder_or_cache,
+    tell,
+    tell_unread,
+    visible_files,
+)
+from edropout.data._identity import mentioned
 from edropout.data._libsvm_file import open_text
 from edropout.data._libsvm_lines import looks_like_example
 from edropout.data._libsvm_names import parse_name
-from edropout.data._search import files_by_depth
 
 SparseFiles = tuple[Path, Path | None]
 
@@ -30,6 +37,8 @@ SPARSE_SOURCES = {
 
 _PUBLISHED = {parse_name(Path(file.name)) for files in SPARSE_SOURCES.values() for file in files}
 _SNIFFED_CHARACTERS = 2**16
+_UNFINISHED = ".unfinished-download"  # tells a download that stopped from the user's choice of sets
+_NOT_LIBSVM = "not a LIBSVM training file or its test file (unpack an archive first)"
 
 
 def find_sparse_sets(data_dir: Path | None) -> dict[str, SparseFiles]:
@@ -38,12 +47,41 @@ def find_sparse_sets(data_dir: Path | None) -> dict[str, SparseFiles]:
     These are the LIBSVM files in `data_dir` or a few folders below. Without any, they are the
     paper's sets, downloaded to `data_dir` or the cache.
     """
-    if data_dir is not None:
-        if found := _sets_in(existing_folder(data_dir)):
-            return found
-        tell(f"There are no LIBSVM files in {data_dir}, so the paper's will be downloaded there.")
+    if data_dir is None:
+        return _download_all(None)
+    folder = existing_folder(data_dir)
+    files = visible_files(folder)
+    found = _sets_in(folder, files)
+    used = {path for paths in found.values() for path in paths if path}
+    papers = [folder / file.name for remotes in SPARSE_SOURCES.values() for file in remotes]
+    unfinished = folder / _UNFINISHED
+    if found and not (unfinished.exists() and used <= set(papers)):
+        if used < set(papers):
+            missing = ", ".join(path.name for path in papers if path not in used)
+            tell(f"{folder} lacks the paper's {missing}; `edropout download NAME` fetches a set.")
+        unused = [path for path in files if parse_name(path).data_set not in found]
+        tell_unread([path for path in unused if _looks_sparse(path)], _NOT_LIBSVM)
+        return found
+    if found:
+        tell(f"Finishing the download of the paper's sets. To do without, delete {unfinished}")
+    else:
+        tell_unread([path for path in files if _looks_sparse(path)], _NOT_LIBSVM)
+        tell(f"There are no LIBSVM files in {folder}, so the paper's will be downloaded there.")
+    with suppress(OSError):  # the download names a read-only folder
+        unfinished.touch()
+    found = _download_all(folder)
+    unfinished.unlink(missing_ok=True)
+    return found
+
+
+def _download_all(data_dir: Path | None) -> dict[str, SparseFiles]:
     downloads = {name: download_sparse(name, data_dir) for name in SPARSE_SOURCES}
     return {name: (train, next(iter(rest), None)) for name, (train, *rest) in downloads.items()}
+
+
+def _looks_sparse(path: Path) -> bool:
+    pattern = r"real-?sim|news20|rcv1|svm|\.(train|test|t|csv|arff|zip|tar|7z|rar|bz2|xz)\b"
+    return bool(re.search(pattern, path.name, re.IGNORECASE)) and not mentioned(Path(path.name))
 
 
 def download_sparse(name: str, data_dir: Path | None = None) -> list[Path]:
@@ -58,14 +96,21 @@ def download_sparse(name: str, data_dir: Path | None = None) -> list[Path]:
     return [local_copy(remote) for remote in SPARSE_SOURCES[name]]
 
 
-def _sets_in(folder: Path) -> dict[str, SparseFiles]:
+def _sets_in(folder: Path, files: list[Path]) -> dict[str, SparseFiles]:
+    groups: dict[tuple[Path, str], dict[str | None, Path]] = defaultdict(dict)
+    # The nearest first. Of two copies, the unpacked one is the quicker to read.
+    for path in sorted(files, key=lambda p: (len(p.parts), p.suffix in COMPRESSIONS, p)):
+        if os.path.isfile(path):  # noqa: PTH113
+            stem, role = parse_name(path)
+            groups[path.parent, stem].setdefault(role, path)
     sets: dict[str, SparseFiles] = {}
-    for (parent, stem), roles in _group_files(folder).items():
+    for (parent, stem), roles in groups.items():
         # Beside NAME, a NAME.tr is only the part of it that validation leaves.
         train = roles.get(None) or roles.get("train")
         if "train" in roles and "test" in roles and ".tr" not in roles["train"].suffixes:
             train = roles["train"]  # and here NAME would be the two together
-        if train is None:
+        # One sound file vouches for its partner, whose faults are then reported, not passed over.
+        if train is None or not any(map(_is_libsvm, roles.values())):
             continue
         name = parse_name(train).data_set
         if name in sets:
@@ -76,24 +121,10 @@ def _sets_in(folder: Path) -> dict[str, SparseFiles]:
     return dict(sorted(sets.items()))
 
 
-def _group_files(folder: Path) -> dict[tuple[Path, str], dict[str | None, Path]]:
-    """Return the files of each folder and stem by role, the nearest first."""
-    groups: dict[tuple[Path, str], dict[str | None, Path]] = defaultdict(dict)
-    for files in files_by_depth(folder):
-        paths = [Path(file.path) for file in files if not file.name.endswith(PARTIAL_SUFFIX)]
-        # Of two copies, the unpacked one is the quicker to read.
-        for path in sorted(paths, key=lambda path: (path.suffix in COMPRESSIONS, path)):
-            if not any(part.startswith(".") for part in path.relative_to(folder).parts):
-                stem, role = parse_name(path)
-                groups[path.parent, stem].setdefault(role, path)
-    # One sound file vouches for its partner, whose faults are then reported, not passed over.
-    return {key: roles for key, roles in groups.items() if any(map(_is_libsvm, roles.values()))}
-
-
 def _is_libsvm(path: Path) -> bool:
     if parse_name(path) in _PUBLISHED:
         return True
-    with suppress(*READ_ERRORS), open_text(path) as text:
+    with suppress(InputError), open_text(path) as text:
         for line in text.read(_SNIFFED_CHARACTERS).splitlines():
             content = line.partition("#")[0]
             if len(content.split()) > 1:

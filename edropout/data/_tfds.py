@@ -6,88 +6,77 @@ import inspect
 import os
 import re
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from edropout._errors import InputError
-from edropout.data._folders import existing_folder, tell
+from edropout.data._download import DownloadError, RemoteFile, fetch, mirror
+from edropout.data._folders import tell
 from edropout.data._images import ImageData
 from edropout.data._tfds_records import image_and_label_keys, read_prepared
-from edropout.data._transport import MIRROR_VARIABLE, TransferError, file_name, guarded_tfds
 
 PREFIX = "tfds:"
 
 # Leaves out `namespace:name`, which makes TFDS fetch and run code from the web.
-_NAME = re.compile(r"(?P<dataset>[a-z]\w*)(/[\w.-]+)?(:\d+\.(\d+|\*)\.(\d+|\*))?")
+_NAME = re.compile(r"(?P<dataset>[a-z]\w*)(/[\w.-]+)?(?P<version>:\d+\.(\d+|\*)\.(\d+|\*))?")
 
 
-class TfdsImages:
-    """Any image classification set that TFDS knows, or that is prepared on this machine."""
-
-    def load(self, name: str, data_dir: Path | None) -> ImageData:
-        folder = None if data_dir is None else existing_folder(data_dir)
-        tfds_name = name.removeprefix(PREFIX)
-        prepared = find_prepared(tfds_name, folder) or _prepare(tfds_name, folder)
-        return read_prepared(name, prepared, full_sizes=None)
-
-    def download(self, name: str, data_dir: Path | None) -> list[Path]:
-        folder = None if data_dir is None else Path(data_dir).expanduser()
-        tfds_name = name.removeprefix(PREFIX)
-        prepared = find_prepared(tfds_name, folder) or _prepare(tfds_name, folder)
-        read_prepared(name, prepared, full_sizes=None)  # fail here, not on the offline node
-        return [prepared]
+def obtain(name: str, data_dir: Path | None) -> tuple[ImageData, Path]:
+    """Read any image classification set that TFDS knows, or that is prepared on this machine."""
+    tfds_name = name.removeprefix(PREFIX)
+    prepared = find_prepared(tfds_name, data_dir) or _prepare(tfds_name, _roots(data_dir))
+    return read_prepared(name, prepared, full_sizes=None), prepared
 
 
 def find_prepared(tfds_name: str, data_dir: Path | None) -> Path | None:
     """The folder of a prepared copy in `data_dir` or under TFDS_DATA_DIR, if there is one."""
-    parsed = _NAME.fullmatch(tfds_name)
-    if not parsed:
+    if not (parsed := _NAME.fullmatch(tfds_name)):
         raise InputError(
             f"{tfds_name!r} is not a name of the form NAME, NAME/CONFIG or NAME:1.2.3. Community "
             "sets (NAMESPACE:NAME) are not fetched: prepare one with TFDS, then use its plain name."
         )
-    for root in (data_dir and Path(data_dir).expanduser(), _default_root()):
+    for root in _roots(data_dir):
         # Importing TFDS takes a second or two, so look before asking it.
-        if root and any((root / parsed["dataset"]).glob("**/features.json")):
+        if any((root / parsed["dataset"]).glob("**/features.json")):
             import tensorflow_datasets as tfds
 
-            try:
-                with guarded_tfds():
-                    builder = tfds.core.read_only_builder.builder_from_files(
-                        tfds_name, data_dir=str(root.absolute())
-                    )
-            except tfds.core.DatasetNotFoundError:
+            try:  # Given a version, TFDS looks at the files first, so an older copy is found too.
+                any_version = tfds_name if parsed["version"] else f"{tfds_name}:*.*.*"
+                builder = tfds.builder(any_version, data_dir=str(root))
+            except (tfds.core.DatasetNotFoundError, AssertionError):  # no such set, or version
                 continue
             except Exception as error:
                 raise _failure(f"open its copy of {tfds_name} in {root}", error) from error
-            return Path(builder.data_dir)
+            if builder.is_prepared():
+                return Path(builder.data_dir)
     return None
 
 
-def _default_root() -> Path | None:
-    """TFDS's own folder, unless that is a bucket."""
-    root = os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
-    return None if "://" in root else Path(root).expanduser()
+def _roots(data_dir: Path | None) -> list[Path]:
+    """The user's folder, and TFDS's own unless that is a bucket."""
+    roots = [data_dir, os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"]
+    return [Path(root).expanduser().absolute() for root in roots if root and "://" not in str(root)]
 
 
-def _prepare(tfds_name: str, data_dir: Path | None) -> Path:
-    root = data_dir or _default_root()
-    if root is None:
+def _prepare(tfds_name: str, roots: list[Path]) -> Path:
+    if not roots:
         raise InputError(
             "TFDS_DATA_DIR names a remote location, and only local folders are read. Copy or mount "
             "the data set, and give that folder as --data-dir."
         )
     import tensorflow_datasets as tfds
 
+    root = roots[0]
     try:
-        with guarded_tfds():
-            builder = tfds.builder(tfds_name, data_dir=str(root.absolute()), try_gcs=False)
-            _refuse_before_downloading(tfds_name, builder)
-            tell(f"Found no prepared {tfds_name} in {root}; TensorFlow Datasets prepares it there")
-            builder.download_and_prepare(
-                file_format="array_record",
-                download_config=tfds.download.DownloadConfig(try_download_gcs=False),
-            )
+        if not sys.stderr.isatty():
+            tfds.disable_progress_bar()  # its bars flood a job's log
+        builder = tfds.builder(tfds_name, data_dir=str(root))
+        _refuse_before_downloading(tfds_name, builder)
+        tell(f"Found no prepared {tfds_name} in {root}; TensorFlow Datasets prepares it there")
+        manual_dir = _fetch_beforehand(builder, root / "downloads" / "manual")
+        config = tfds.download.DownloadConfig(manual_dir=manual_dir, try_download_gcs=False)
+        builder.download_and_prepare(file_format="array_record", download_config=config)
     except InputError:
         raise
     except tfds.core.DatasetNotFoundError as error:
@@ -97,16 +86,37 @@ def _prepare(tfds_name: str, data_dir: Path | None) -> Path:
             f"TensorFlow Datasets has no data set {tfds_name!r}, and none is prepared in {root}. "
             + (f"Did you mean {PREFIX}{close[0]}?" if close else "Check TFDS_DATA_DIR.")
         ) from error
-    except TransferError as error:
-        raise InputError(
-            f"Could not download {file_name(error.url)} ({error.url}): {error}.\n"
-            f"Try again, or run `edropout download {PREFIX}{tfds_name} --data-dir DIR` on a "
-            f"machine that is online and copy DIR's contents to {root}\n"
-            f"{MIRROR_VARIABLE} sets another download host, and `make demo` needs no download."
-        ) from error
     except Exception as error:  # a builder is other people's code, and may raise anything
         raise _failure(f"prepare {tfds_name} in {root}", error) from error
+    finally:
+        tfds.enable_progress_bar()
     return Path(builder.data_dir)
+
+
+def _fetch_beforehand(builder: Any, manual_dir: Path) -> Path:
+    """Download the builder's files to where TFDS takes them from, since it knows no mirror."""
+    if not builder.MANUAL_DOWNLOAD_INSTRUCTIONS:
+        manual_dir /= builder.name  # MNIST and its likes use the same file names
+    listed = builder.url_infos or {}
+    names = Counter(info.filename for info in listed.values())
+    # The list covers every config, and does not say which files this one needs.
+    all_are_needed = len(builder.BUILDER_CONFIGS) < 2
+    left = []
+    for url, info in listed.items():
+        is_reachable = mirror() or (all_are_needed and "drive.google.com" not in url)
+        if not (is_reachable and info.filename and names[info.filename] == 1):
+            left.append(url)
+            continue
+        try:
+            fetch(RemoteFile(url, int(info.size), info.checksum, info.filename), manual_dir)
+        except DownloadError:
+            if all_are_needed or len(left) + 1 == len(listed):
+                raise
+            left.append(url)
+    if mirror() and (left or not listed):
+        files = ", ".join(left) or f"the files of {builder.name}, which lists none"
+        tell(f"EDROPOUT_MIRROR cannot give {files}. If need be, TFDS asks the publisher.")
+    return manual_dir
 
 
 def _refuse_before_downloading(tfds_name: str, builder: Any) -> None:

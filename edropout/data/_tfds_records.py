@@ -1,43 +1,32 @@
 """Reading a data set that TensorFlow Datasets (TFDS) has prepared, without TensorFlow."""
 
-import math
-import os
+import io
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from edropout._errors import InputError
-from edropout.data._images import (
-    ImageData,
-    Split,
-    describe_files,
-    hold_out_quarter,
-    with_provenance,
-)
-from edropout.data._pixels import decode_image
-from edropout.data._transport import guarded_tfds
+from edropout.data._containers import BadFileError, reading
+from edropout.data._images import ImageData, Split, describe_files, with_provenance
+from edropout.data._pixels import refuse_too_large
 
 _TEST_SPLITS = ("test", "validation", "valid", "val")
-_UNLABELLED = -1
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
 def read_prepared(name: str, folder: Path, full_sizes: tuple[int, int] | None) -> ImageData:
-    import tensorflow_datasets as tfds
-
     try:
-        with guarded_tfds():
+        with reading(folder, f"a prepared copy of {name}"):
+            import tensorflow_datasets as tfds
+
             return _read(name, tfds.builder_from_directory(folder), full_sizes)
-    except InputError:
-        raise
-    except Exception as error:  # protobuf, ArrayRecord and Pillow each have their own types
-        raise InputError(
-            f"The prepared copy of {name} in {folder} is cut short or damaged ({error}). Move the "
-            "folder away and prepare or copy it again."
-        ) from error
+    except BadFileError as error:
+        raise InputError(f"{error}. Move the folder away and prepare or copy it again.") from error
 
 
 def image_and_label_keys(name: str, info: Any) -> tuple[str, str]:
@@ -67,52 +56,46 @@ def image_and_label_keys(name: str, info: Any) -> tuple[str, str]:
 def _read(name: str, builder: Any, full_sizes: tuple[int, int] | None) -> ImageData:
     info = builder.info
     keys = image_and_label_keys(name, info)
-    if "train" not in info.splits or not info.splits["train"].num_examples:
+    counts = {split: about.num_examples for split, about in info.splits.items()}
+    if not counts.get("train"):
         raise InputError(
-            f"{name} has no training examples among its splits {sorted(info.splits)}. Choose a "
+            f"{name} has no training examples among its splits {sorted(counts)}. Choose a "
             "data set with a split called 'train'."
         )
+    # Competitions publish a test split whose labels are all -1.
+    tests = (
+        s for s in _TEST_SPLITS if counts.get(s) and next(_examples(builder, s, *keys))[1] != -1
+    )
+    used = ["train", *islice(tests, 1)]
+    shape = next(_examples(builder, "train", *keys))[0].shape
+    refuse_too_large(name, sum(counts[split] for split in used), shape)
 
-    def first(split: str) -> tuple[np.ndarray, int]:
-        return next(_examples(builder, split, *keys))
-
-    # Competitions publish a test split without labels.
-    candidates = [s for s in _TEST_SPLITS if s in info.splits and info.splits[s].num_examples]
-    test_split = next((split for split in candidates if first(split)[1] != _UNLABELLED), None)
-    used = ["train", test_split] if test_split else ["train"]
-    shape = first("train")[0].shape
-    _refuse_too_large(name, sum(info.splits[split].num_examples for split in used), shape)
-
-    splits = [_read_split(name, builder, split, keys, shape) for split in used]
-    train, test = splits if test_split else hold_out_quarter(splits[0])
-    if not len(test.labels):
-        raise InputError(f"{name} has no test split, and too few examples to hold any out.")
-    files = describe_files(path for split in used for path in _shards(builder, split))
-    classes = info.features[keys[1]].num_classes
-    data = with_provenance(name, train, test, classes=classes, full_sizes=full_sizes, files=files)
-    origin = {"tfds": info.full_name, "test_split": test_split or "a quarter of train"}
-    return replace(data, provenance=data.provenance | origin)
-
-
-def _read_split(
-    name: str, builder: Any, split: str, keys: tuple[str, str], shape: tuple[int, ...]
-) -> Split:
-    count = builder.info.splits[split].num_examples
-    images, labels = np.empty((count, *shape), np.uint8), np.empty(count, np.int32)
-    read = 0
-    for image, label in _examples(builder, split, *keys):
-        if image.shape != shape:
-            raise InputError(
-                f"The images of {name} have no fixed size: there are {shape} and {image.shape}. "
-                "Choose a set or a config whose images have one."
-            )
-        images[read], labels[read] = image, label
-        read += 1
-    if read != count:
-        raise ValueError(f"its {split} split has {read:,} of {count:,} examples")
-    if labels.min() < 0 or labels.max() >= builder.info.features[keys[1]].num_classes:
-        raise InputError(f"Some {split} images of {name} have no class. Choose another data set.")
-    return Split(images, labels)
+    splits, classes = [], info.features[keys[1]]
+    for split in used:
+        images, labels = np.empty((counts[split], *shape), np.uint8), []
+        for row, (image, label) in zip(images, _examples(builder, split, *keys), strict=True):
+            if image.shape != shape:
+                raise InputError(
+                    f"The images of {name} have no fixed size: there are {shape} and "
+                    f"{image.shape}. Choose a set or a config whose images have one."
+                )
+            if not 0 <= label < classes.num_classes:
+                raise InputError(
+                    f"Some {split} images of {name} have no class. Choose another set."
+                )
+            row[:] = image
+            labels.append(label)
+        splits.append(Split(images, np.array(labels, np.int32)))
+    return with_provenance(
+        name,
+        *splits,
+        classes=classes.num_classes,
+        full_sizes=full_sizes,
+        files=describe_files(path for split in used for path in _shards(builder, split)),
+        class_names=tuple(classes.names),
+        tfds=info.full_name,
+        test_split=used[-1],
+    )
 
 
 def _examples(
@@ -121,26 +104,22 @@ def _examples(
     """Decode the two features that are needed; TFDS's own decoder would do them all."""
     from tensorflow_datasets.proto import tf_example_pb2
 
-    channels = builder.info.features[image_key].shape[-1] or 3
-    for record in _records(builder, split):
-        features = tf_example_pb2.Example.FromString(record).features.feature
-        image = decode_image(features[image_key].bytes_list.value[0], channels)
-        yield image, features[label_key].int64_list.value[0]
-
-
-def _records(builder: Any, split: str) -> Iterator[bytes]:
-    file_format = builder.info.file_format.value
     readers = {"array_record": _array_records, "tfrecord": _tfrecords}
-    if file_format not in readers:
+    if (file_format := builder.info.file_format.value) not in readers:
         raise InputError(
             f"{builder.data_dir} is in the {file_format} format, which is not read here. Prepare "
             "it again with file_format='array_record'."
         )
+    mode = _MODES[builder.info.features[image_key].shape[-1] or 3]
     for shard in _shards(builder, split):
-        try:
-            yield from readers[file_format](shard)
-        except (RuntimeError, OSError, EOFError) as error:
-            raise ValueError(f"{shard.name}: {error}") from error
+        with reading(shard, "a file of records"):
+            for record in readers[file_format](shard):
+                features = tf_example_pb2.Example.FromString(record).features.feature
+                encoded = io.BytesIO(features[image_key].bytes_list.value[0])
+                if file_format == "tfrecord":  # whose own checksums are not read
+                    Image.open(encoded).verify()
+                image = np.asarray(Image.open(encoded).convert(mode))
+                yield np.atleast_3d(image), features[label_key].int64_list.value[0]
 
 
 def _shards(builder: Any, split: str) -> list[Path]:
@@ -167,22 +146,3 @@ def _tfrecords(path: Path) -> Iterator[bytes]:
             if file.tell() + length + 4 > size:
                 raise EOFError("it ends within a record")
             yield file.read(length + 4)[:length]
-
-
-def _refuse_too_large(name: str, count: int, shape: tuple[int, ...]) -> None:
-    needed, limit = count * math.prod(shape), memory_bytes() // 2  # training makes a second copy
-    if needed > limit:
-        raise InputError(
-            f"{name} does not fit in memory: {count:,} images of shape {shape} take "
-            f"{needed / 1e9:.3g} GB, and the limit is half of this machine's memory, "
-            f"{limit / 1e9:.3g} GB. Choose a smaller set or config."
-        )
-
-
-def memory_bytes() -> int:
-    """The machine's memory, or the container's allowance if that is less."""
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    try:
-        return min(physical, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    except (OSError, ValueError):
-        return physical

@@ -1,5 +1,6 @@
 import pytest
 
+from edropout.data import _download
 from tests.data.server import closed_port_url, running_mirror
 
 
@@ -10,6 +11,7 @@ def _offline_with_empty_caches(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("EDROPOUT_DATA_DIR", str(home / "edropout"))
     monkeypatch.setenv("TFDS_DATA_DIR", str(home / "tfds"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(_download, "PAUSES", (0, 0, 0))
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ Each `write_*` returns `(train, test)`, both `(images, labels)`: what a reader s
 
 import gzip
 import io
+import json
 import pickle
 import struct
 import tarfile
@@ -98,6 +99,52 @@ def write_svhn(folder, train=64, test=37, *, seed=0):
         matrices = {"X": images.transpose(1, 2, 3, 0), "y": digits[:, None]}
         savemat(folder / f"{name}_32x32.mat", matrices, do_compression=True)
     return splits
+
+
+def png(image):
+    from PIL import Image
+
+    buffer = io.BytesIO()
+    Image.fromarray(image.squeeze()).save(buffer, "png")
+    return buffer.getvalue()
+
+
+def write_class_folders(folder, split, names):
+    images, labels = split
+    write_files(folder, {f"{names[y]}/{n:03}.png": png(images[n]) for n, y in enumerate(labels)})
+
+
+def write_parquet(path, split, names=None, columns=("image", "label")):
+    """As Hugging Face's `datasets` writes an `Image` and a `ClassLabel`."""
+    import pyarrow
+    from pyarrow import parquet
+
+    images, labels = split
+    files = [{"bytes": png(image), "path": None} for image in images]
+    table = pyarrow.table({columns[0]: files, columns[1]: labels})
+    if names:
+        features = {columns[0]: {"_type": "Image"}, columns[1]: {"names": list(names)}}
+        about = json.dumps({"info": {"features": features}})
+        table = table.replace_schema_metadata({"huggingface": about})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    parquet.write_table(table, path)
+
+
+def write_npz(path, splits):
+    (x_train, y_train), (x_test, y_test) = splits
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(path, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)
+
+
+def assert_same_examples(split, expected):
+    """Check that `split` has the `expected` images and labels, in any order."""
+
+    def rows(images, labels):
+        return sorted(zip(map(bytes, images), labels.tolist(), strict=True))
+
+    assert (split.images.shape, split.images.dtype) == (expected[0].shape, np.uint8)
+    assert split.labels.dtype == np.int32
+    assert rows(*split) == rows(*expected)
 
 
 def assert_holds(data, splits):

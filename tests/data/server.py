@@ -1,7 +1,9 @@
 """A download host on localhost, which can misbehave on request."""
 
 import socket
+import struct
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -19,14 +21,19 @@ class Mirror(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files = {}
+        self.redirects = {}  # from path to path
         self.requests = []
-        self.cut = False  # hang up half way
-        self.announce_length = True
-        self.before_headers = self.half_way = lambda: None
+        self.starts = []  # the byte from which each reply was sent
+        self.statuses = []  # errors to answer with first; None resets the connection instead
+        self.cuts = iter(())  # for each reply, the bytes after which to hang up
+        self.pause = 0  # seconds between blocks
+        self.obeys_range = self.announce_length = True
+        self.half_way = lambda: None
         self.closing = threading.Event()
 
     def publish(self, folder):
-        self.files |= {f"/{path.name}": path.read_bytes() for path in folder.iterdir()}
+        files = (path for path in folder.rglob("*") if path.is_file())
+        self.files |= {f"/{path.relative_to(folder)}": path.read_bytes() for path in files}
 
     def handle_error(self, request, client_address):
         """Clients hang up on purpose here."""
@@ -36,19 +43,46 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         mirror = self.server
         mirror.requests.append(self.path)
-        if self.path not in mirror.files:
-            self.send_error(404)
-            return
-        content = mirror.files[self.path]
-        mirror.before_headers()
-        self.send_response(200)
+        asked = mirror.obeys_range and self.headers["Range"]
+        start = int(asked.removeprefix("bytes=").rstrip("-")) if asked else 0
+        if mirror.statuses:
+            self._fail(mirror.statuses.pop(0))
+        elif self.path in mirror.redirects:
+            self.send_response(302)
+            self.send_header("Location", mirror.redirects[self.path])
+            self.end_headers()
+        elif self.path not in mirror.files:
+            self._fail(404)
+        elif start and start >= len(mirror.files[self.path]):
+            self._fail(416)
+        else:
+            self._send(mirror.files[self.path], start)
+
+    def _fail(self, status):
+        if status:
+            self.send_error(status)
+        else:
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.connection.close()
+
+    def _send(self, whole, start):
+        mirror = self.server
+        mirror.starts.append(start)
+        self.send_response(206 if start else 200)
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(whole) - 1}/{len(whole)}")
         if mirror.announce_length:
-            self.send_header("Content-Length", str(len(content)))
+            self.send_header("Content-Length", str(len(whole) - start))
         self.end_headers()
-        self.wfile.write(content[: len(content) // 2])
+        content = whole[start:][: next(mirror.cuts, None)]
+        self._write(content[: len(content) // 2])
         mirror.half_way()
-        if not mirror.cut:
-            self.wfile.write(content[len(content) // 2 :])
+        self._write(content[len(content) // 2 :])
+
+    def _write(self, content):
+        for start in range(0, len(content), 2**14):
+            self.wfile.write(content[start : start + 2**14])
+            time.sleep(self.server.pause)
 
     def log_message(self, *_):
         pass

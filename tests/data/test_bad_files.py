@@ -63,7 +63,7 @@ def test_a_flipped_pixel_in_an_archive_fails_its_checksum(tmp_path):
     [
         ("train-labels-idx1", samples.idx_bytes(np.zeros(63)), "64 images but 63 labels"),
         ("train-labels-idx1", samples.idx_bytes(np.full(64, 10)), "label 10, outside 0 to 9"),
-        ("train-images-idx3", samples.idx_bytes(np.zeros(64)), "no IDX file of images"),
+        ("train-images-idx3", samples.idx_bytes(np.zeros(64)), "uint8 images of shape ()"),
         ("train-images-idx3", samples.idx_bytes(np.zeros((64, 8, 8))), "shape (8, 8, 1)"),
         ("train-images-idx3", b"\0\0\x08\x03" + b"\xff" * 12, "header promises"),
         ("train-images-idx3", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
@@ -107,7 +107,7 @@ def test_a_pickle_runs_no_code(tmp_path):
 
 
 def test_the_pickle_in_an_npz_runs_no_code(tmp_path):
-    np.savez(tmp_path / "mnist.npz", x_train=np.array([MakesFolder(tmp_path / "ran")]))
+    np.savez(tmp_path / "mnist.npz", x_train=np.array([MakesFolder(tmp_path / "ran")]), y_train=[0])
     assert "mnist.npz" in refusal("mnist", tmp_path)
     assert not (tmp_path / "ran").exists()
 
@@ -133,8 +133,33 @@ def test_an_archive_with_two_copies(tmp_path):
     assert "two different files" in refusal("mnist", tmp_path / "data")
 
 
-@pytest.mark.parametrize("name", ["mnist", "cifar100"])
+@pytest.mark.parametrize("name", ["mnist", "cifar100", "svhn"])
 def test_a_file_that_unpacks_past_the_limit(tmp_path, monkeypatch, name):
     getattr(samples, f"write_{name}")(tmp_path)
     monkeypatch.setattr(_containers, "MAX_FILE_BYTES", 40_000)
     assert "larger than the limit" in refusal(name, tmp_path)
+
+
+@pytest.mark.parametrize("form", ["twice", "zip", "gz in zip", "npz", "mat"])
+def test_the_limit_holds_for_what_compresses_well(tmp_path, monkeypatch, form):
+    from scipy.io import savemat
+
+    blank, folder = np.zeros((64, 28, 28), np.uint8), tmp_path / "data"
+    if form == "npz":
+        folder.mkdir()
+        np.savez_compressed(folder / "mnist.npz", x_train=blank, y_train=np.zeros(64))
+    elif form == "mat":
+        samples.write_svhn(folder, 2, 2)
+        savemat(folder / "train_32x32.mat", {"X": blank}, do_compression=True)
+    else:
+        samples.write_mnist(tmp_path / "files", 2, 2)
+        content = samples.idx_bytes(blank)
+        for _ in range({"twice": 2, "gz in zip": 1, "zip": 0}[form]):
+            content = gzip.compress(content)
+        (tmp_path / "files" / "train-images-idx3-ubyte.gz").write_bytes(content)
+        if form == "twice":
+            folder = tmp_path / "files"
+        else:
+            shutil.make_archive(folder / "mnist", "zip", tmp_path / "files")
+    monkeypatch.setattr(_containers, "MAX_FILE_BYTES", 40_000)
+    assert "larger than the limit" in refusal("svhn" if form == "mat" else "mnist", folder)

@@ -1,6 +1,6 @@
 import bz2
-import errno
 import hashlib
+import itertools
 import os
 import signal
 import subprocess
@@ -8,14 +8,14 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from edropout._errors import InputError
-from edropout.data import _transport
-from edropout.data._download import RemoteFile, cache_dir, fetch
+from edropout.data import _download
+from edropout.data._download import RemoteFile, fetch
+from edropout.data._folders import folder_or_cache
 
 CONTENT = bz2.compress(np.random.default_rng(0).bytes(300_000), compresslevel=1)
 URL = "https://publisher.invalid/sets/rows.bz2"
@@ -36,14 +36,13 @@ def test_a_file_is_downloaded_once_under_its_own_name(host, tmp_path, remote, ca
     assert path.read_bytes() == CONTENT
     assert list(path.parent.iterdir()) == [path]
     assert host.requests == ["/sets/rows.bz2"]
-    printed = capsys.readouterr()
-    assert "rows.bz2" in printed.err and "kB" in printed.err and not printed.out
+    assert not capsys.readouterr().out
 
 
 def test_a_mirror_may_be_one_flat_folder(mirror, monkeypatch):
     mirror.files["/flat/rows.bz2"] = CONTENT
     monkeypatch.setenv("EDROPOUT_MIRROR", f"{mirror.url}/flat/")
-    assert fetch(CHECKED) == cache_dir() / "rows.bz2"
+    assert fetch(CHECKED) == folder_or_cache(None) / "rows.bz2"
 
 
 def test_a_mirror_must_be_a_web_address(monkeypatch):
@@ -56,11 +55,11 @@ def test_the_cache_follows_the_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
     monkeypatch.setenv("EDROPOUT_DATA_DIR", "~/own")
-    assert cache_dir() == tmp_path / "own"
+    assert folder_or_cache(None) == tmp_path / "own"
     monkeypatch.delenv("EDROPOUT_DATA_DIR")
-    assert cache_dir() == tmp_path / "xdg" / "edropout"
+    assert folder_or_cache(None) == tmp_path / "xdg" / "edropout"
     monkeypatch.setenv("XDG_CACHE_HOME", "")
-    assert cache_dir() == tmp_path / ".cache" / "edropout"
+    assert folder_or_cache(None) == tmp_path / ".cache" / "edropout"
 
 
 def test_offline_the_message_says_how_to_go_on(tmp_path):
@@ -78,13 +77,56 @@ def test_a_missing_file_gives_the_status(mirror):
 
 @pytest.mark.parametrize("announce_length", [True, False])
 @pytest.mark.parametrize("remote", [CHECKED, UNCHECKED])
-def test_a_cut_transfer_leaves_nothing_and_can_be_repeated(host, tmp_path, remote, announce_length):
-    host.cut, host.announce_length = True, announce_length
-    with pytest.raises(InputError, match=r"rows\.bz2: .*(cut|bytes where)"):
-        fetch(remote, tmp_path)
-    assert not list(tmp_path.iterdir())
-    host.cut = False
+def test_a_slow_host_that_redirects_and_keeps_cutting(host, tmp_path, remote, announce_length):
+    host.files = {"/moved/rows.bz2": CONTENT}
+    host.redirects["/sets/rows.bz2"] = "/moved/rows.bz2"
+    host.cuts, host.pause = itertools.repeat(2**15), 0.002
+    host.announce_length = announce_length
     assert fetch(remote, tmp_path).read_bytes() == CONTENT
+    assert host.starts == list(range(0, len(CONTENT), 2**15))
+    assert [path.name for path in tmp_path.iterdir()] == ["rows.bz2"]
+
+
+@pytest.mark.parametrize("remote", [CHECKED, UNCHECKED])
+def test_a_host_that_ignores_range_is_read_from_the_start(host, remote):
+    host.obeys_range, host.cuts = False, iter([200_000, 50_000])
+    assert fetch(remote).read_bytes() == CONTENT
+
+
+def test_tries_that_get_no_further_come_to_an_end(host, tmp_path):
+    host.obeys_range, host.cuts = False, itertools.repeat(2**16)
+    with pytest.raises(InputError, match="cut or stalled after 65,536 bytes"):
+        fetch(CHECKED, tmp_path)
+    assert len(host.starts) == 1 + len(_download.PAUSES)
+    assert not (tmp_path / "rows.bz2").exists()
+
+
+@pytest.mark.parametrize("statuses", [[503, 429], [None, None]], ids=["busy", "reset"])
+def test_passing_faults_are_tried_again(host, statuses):
+    host.statuses = statuses
+    assert fetch(CHECKED).read_bytes() == CONTENT
+
+
+def test_the_next_command_goes_on_even_after_a_login_page(host, tmp_path):
+    host.cuts = itertools.chain([2**17], itertools.repeat(0))
+    with pytest.raises(InputError, match="Run the command again to go on"):
+        fetch(CHECKED, tmp_path)
+    host.cuts, host.obeys_range, host.files["/sets/rows.bz2"] = iter(()), False, b"<html>"
+    with pytest.raises(InputError, match="6 bytes where"):
+        fetch(CHECKED, tmp_path)
+    host.obeys_range, host.files["/sets/rows.bz2"] = True, CONTENT
+    assert fetch(CHECKED, tmp_path).read_bytes() == CONTENT
+    assert host.starts[-1] == 2**17
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.parametrize("remote", [CHECKED, UNCHECKED])
+@pytest.mark.parametrize(
+    "left", [bytes(1000), CONTENT, CONTENT + b"BZh9 more", bytes(len(CONTENT))], ids=range(4)
+)
+def test_whatever_a_killed_job_left_the_file_is_right(host, tmp_path, remote, left):
+    (tmp_path / ".rows.bz2.a.partial").write_bytes(left)
+    assert bz2.decompress(fetch(remote, tmp_path).read_bytes()) == bz2.decompress(CONTENT)
 
 
 @pytest.mark.parametrize(
@@ -103,41 +145,34 @@ def test_a_wrong_file_is_discarded(host, tmp_path, remote, served, fault):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(
-    ("moment", "limit", "fault"),
-    [("before_headers", "ANSWER_SECONDS", "timed out"), ("half_way", "STALL_SECONDS", "stalled")],
-)
-def test_a_silent_server_is_given_up_on(host, monkeypatch, moment, limit, fault):
-    monkeypatch.setattr(_transport, limit, 0.3)
-    setattr(host, moment, host.closing.wait)
-    with pytest.raises(InputError, match=fault):
-        fetch(CHECKED)
+def test_a_stalled_transfer_is_taken_up_again(host, monkeypatch):
+    monkeypatch.setattr(_download, "STALL_SECONDS", 0.3)
+    host.half_way = lambda: len(host.starts) == 1 and host.closing.wait()
+    assert fetch(CHECKED).read_bytes() == CONTENT
+    assert host.starts[1] > 0
 
 
-def start_job(folder):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_a_job_that_is_ended_leaves_its_part_to_the_next(host, tmp_path, ending):
     program = f"""
 import signal
-from edropout.data import _transport
 from edropout.data._download import RemoteFile, fetch
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-_transport.STALL_SECONDS = 3600
-fetch({CHECKED!r}, {str(folder)!r})
+fetch({CHECKED!r}, {str(tmp_path)!r})
 """
-    return subprocess.Popen([sys.executable, "-c", program])
-
-
-def test_ctrl_c_ends_a_stalled_download_and_leaves_nothing(host, tmp_path):
     host.half_way = host.closing.wait
-    job = start_job(tmp_path)
+    job = subprocess.Popen([sys.executable, "-c", program])
     try:
-        while job.poll() is None and not any(tmp_path.glob("*/rows.bz2")):
+        while job.poll() is None and not any(p.stat().st_size for p in tmp_path.iterdir()):
             time.sleep(0.05)
-        job.send_signal(signal.SIGINT)
-        assert job.wait(timeout=60) == -signal.SIGINT
+        job.send_signal(ending)
+        assert job.wait(timeout=60) == -ending
     finally:
         job.kill()
-    assert not list(tmp_path.iterdir())
+    host.half_way = lambda: None
+    assert fetch(CHECKED, tmp_path).read_bytes() == CONTENT
+    assert host.starts[-1] > 0 and len(list(tmp_path.iterdir())) == 1
 
 
 def test_the_users_file_is_never_replaced(host, tmp_path):
@@ -148,44 +183,27 @@ def test_the_users_file_is_never_replaced(host, tmp_path):
     assert not host.requests
 
 
-@pytest.mark.parametrize("hard_links", [True, False])
-def test_a_job_that_finishes_first_keeps_its_file(host, tmp_path, monkeypatch, hard_links):
-    def refuse(*_):
-        raise OSError(errno.EPERM, "no hard links here")
-
-    if not hard_links:
-        monkeypatch.setattr(Path, "hardlink_to", refuse)
-    assert fetch(UNCHECKED, tmp_path / "alone").read_bytes() == CONTENT
+def test_a_job_that_finishes_first_keeps_its_file(host, tmp_path):
     host.half_way = lambda: (tmp_path / "rows.bz2").write_bytes(b"the other job's")
     assert fetch(UNCHECKED, tmp_path).read_bytes() == b"the other job's"
 
 
-def test_threads_may_fetch_at_once_and_leave_tfds_as_it_was(host, tmp_path):
-    from tensorflow_datasets.core.download import downloader
-
-    before = downloader._open_url, downloader.MAX_RETRIES
+def test_several_jobs_may_fetch_at_once(host, tmp_path):
+    host.half_way = threading.Barrier(3, timeout=60).wait
     with ThreadPoolExecutor(3) as pool:
         paths = set(pool.map(fetch, [CHECKED] * 3, [tmp_path] * 3))
     assert paths == set(tmp_path.iterdir()) == {tmp_path / "rows.bz2"}
-    assert (downloader._open_url, downloader.MAX_RETRIES) == before
 
 
-def test_two_jobs_may_fetch_at_once(host, tmp_path):
-    host.half_way = threading.Barrier(2, timeout=60).wait
-    jobs = [start_job(tmp_path) for _ in range(2)]
-    assert [job.wait() for job in jobs] == [0, 0]
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [CONTENT]
-
-
-def test_only_long_dead_downloads_are_cleared(host, tmp_path):
+def test_a_failed_job_clears_only_what_long_dead_jobs_left(tmp_path):
     dead, live = tmp_path / ".rows.bz2.a.partial", tmp_path / ".rows.bz2.b.partial"
-    for staging in (dead, live):
-        staging.mkdir()
-        (staging / "rows.bz2").touch()
-        os.utime(staging, (0, 0))
-    os.utime(dead / "rows.bz2", (0, 0))
-    fetch(CHECKED, tmp_path)
+    dead.write_bytes(b"longest")
+    live.write_bytes(b"long")
+    os.utime(dead, (0, 0))
+    with pytest.raises(InputError):
+        fetch(CHECKED, tmp_path)
     assert live.exists() and not dead.exists()
+    assert {path.read_bytes() for path in tmp_path.iterdir()} == {b"long", b"longest"}
 
 
 def test_an_unusable_folder_is_named(host, tmp_path):

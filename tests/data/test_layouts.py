@@ -5,12 +5,13 @@ import gzip
 import lzma
 import pickle
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
 
 from edropout._errors import InputError
-from edropout.data import load_images
+from edropout.data import IMAGE_SOURCES, load_images
 from tests.data import samples
 from tests.data.samples import assert_holds
 
@@ -141,3 +142,81 @@ def test_two_different_copies_are_ambiguous(tmp_path):
     samples.write_mnist(tmp_path / "b", gzipped=False, seed=1)
     with pytest.raises(InputError, match=r"different copies .*/a and .*/b\. Give the one"):
         load_images("mnist", tmp_path)
+
+
+@pytest.mark.parametrize("saved_as", ["archive.zip", "archive (1).zip", "download", "a/b/c.ZIP"])
+def test_kaggles_zip_under_any_name(tmp_path, saved_as):
+    splits = samples.write_mnist(tmp_path / "clean", gzipped=False)
+    path = tmp_path / "data" / saved_as
+    path.parent.mkdir(parents=True)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for file in (tmp_path / "clean").iterdir():
+            archive.write(file, file.name.replace("-idx", ".idx"))
+            archive.write(file, f"{file.name}/{file.name}")
+    assert_holds(load_images("mnist", tmp_path / "data"), splits)
+
+
+@pytest.mark.parametrize("below", ["", "Fashion-MNIST", "FashionMNIST/raw"])
+def test_fashion_mnist_is_found(tmp_path, below):
+    samples.write_mnist(tmp_path / "MNIST" / "raw")
+    splits = samples.write_mnist(tmp_path / below, seed=1)
+    data = load_images("fashion_mnist", tmp_path)
+    assert_holds(data, splits)
+    assert data.class_names[9] == "Ankle boot"
+
+
+@pytest.mark.parametrize("below", ["", "sets/Fashion_MNIST"])
+@pytest.mark.parametrize("form", ["npz", "folders", "numbered folders", "parquet"])
+def test_a_named_set_in_the_users_forms_keeps_its_publishers_labels(tmp_path, form, below):
+    splits = samples.learnable(20, 10, (28, 28, 1), 10)
+    names = IMAGE_SOURCES["fashion_mnist"].class_names
+    for role, (images, labels) in zip(("train", "test"), splits, strict=True):
+        if form == "npz":
+            samples.write_npz(tmp_path / below / "saved.npz", splits)
+        elif form == "parquet":
+            samples.write_parquet(
+                tmp_path / below / f"data/{role}-0.parquet", (images, labels), names
+            )
+        else:
+            folders = [name.replace("/", "_") for name in names] if form == "folders" else range(10)
+            in_colour = images.repeat(3, -1), labels
+            samples.write_class_folders(tmp_path / below / role, in_colour, folders)
+    data = load_images("fashion_mnist", tmp_path)
+    samples.assert_same_examples(data.train, splits[0])
+    samples.assert_same_examples(data.test, splits[1])
+    assert data.class_names == names
+
+
+def test_other_images_are_not_taken_for_a_named_set(tmp_path, capsys):
+    ten = samples.learnable(20, 10, (32, 32, 3), 10)
+    samples.write_npz(tmp_path / "cifar10.npz", ten)
+    samples.write_class_folders(tmp_path / "pets", ten[0], range(10))
+    with pytest.raises(InputError, match="Could not download"):
+        load_images("svhn", tmp_path)
+    assert_holds(load_images("cifar10", tmp_path), ten)
+    (tmp_path / "cifar10.npz").rename(tmp_path / "saved.npz")
+    for name, reason in (("cifar100", "lacks half of the classes"), ("mnist", "(32, 32, 3)")):
+        with pytest.raises(InputError, match="Could not download"):
+            load_images(name, tmp_path)
+        assert reason in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [
+        ("mnist", "mnist_train.csv"),
+        ("mnist", "mnist.pkl.gz"),
+        ("mnist", "archive.zip"),
+        ("mnist", "train-images-idx3-ubyte (1).gz"),
+        ("mnist", "a/b/c/d/train-images-idx3-ubyte"),
+        ("mnist", "KMNIST/raw/train-images-idx3-ubyte"),
+        ("cifar10", "cifar-10-python.tar.gz.crdownload"),
+        ("cifar10", "train.7z"),
+        ("svhn", "svhn/train/digitStruct.mat"),
+    ],
+)
+def test_what_looks_like_the_data_is_named_before_a_download(tmp_path, capsys, name, file):
+    samples.write_files(tmp_path, {file: b"?", "notes.txt": b"?", "cifar-100-python.tar.gz": b"?"})
+    with pytest.raises(InputError, match="Could not download"):
+        load_images(name, tmp_path)
+    assert capsys.readouterr().err.startswith(f"Not reading {tmp_path / file}: ")

@@ -6,17 +6,25 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from edropout._errors import InputError
-from edropout.data import IMAGE_SOURCES, download_images, load_images
-from edropout.data._download import cache_dir
+from edropout.data import (
+    IMAGE_SOURCES,
+    Split,
+    _identity,
+    download_images,
+    load_images,
+    split_indices,
+)
+from edropout.data._folders import folder_or_cache
 from tests.data import samples
 from tests.data.samples import assert_holds
 
-PUBLISHED = ["mnist", "svhn", "cifar10", "cifar100"]
+PUBLISHED = ["mnist", "fashion_mnist", "svhn", "cifar10", "cifar100"]
 
 
 @pytest.fixture
@@ -25,16 +33,17 @@ def publish(mirror, monkeypatch, tmp_path_factory):
 
     def publish(name):
         folder = tmp_path_factory.mktemp("publisher")
-        splits = getattr(samples, f"write_{name}")(folder)
+        if name == "fashion_mnist":
+            splits = samples.write_mnist(folder / "fashion-mnist", seed=1)
+        else:
+            splits = getattr(samples, f"write_{name}")(folder)
         mirror.publish(folder)
         downloads = []
         for remote in IMAGE_SOURCES[name].downloads:
             content = (folder / remote.name).read_bytes()
             sha256 = hashlib.sha256(content).hexdigest()
             downloads.append(replace(remote, size=len(content), sha256=sha256))
-        source = replace(
-            IMAGE_SOURCES[name], downloads=tuple(downloads), full_sizes=(64, 37), fingerprints=()
-        )
+        source = replace(IMAGE_SOURCES[name], downloads=tuple(downloads), full_sizes=(64, 37))
         monkeypatch.setitem(IMAGE_SOURCES, name, source)
         return splits
 
@@ -47,7 +56,7 @@ def test_after_a_download_loading_needs_no_network(publish, mirror, tmp_path, na
     splits = publish(name)
     data_dir = tmp_path / "new" / "folder" if own_folder else None
     paths = download_images(name, data_dir)
-    assert set(paths) == set((data_dir or cache_dir()).iterdir())
+    assert set(paths) == set(filter(Path.is_file, folder_or_cache(data_dir).rglob("*")))
     mirror.requests.clear()
     assert download_images(name, data_dir) == paths
     data = load_images(name, data_dir)
@@ -55,6 +64,110 @@ def test_after_a_download_loading_needs_no_network(publish, mirror, tmp_path, na
     assert_holds(data, splits)
     assert data.provenance["complete"] is True
     assert [file["official"] for file in data.provenance["files"]] == [True] * len(paths)
+
+
+def test_both_mnists_share_a_folder(publish, know, tmp_path):
+    sets = {name: publish(name) for name in ("mnist", "fashion_mnist")}
+    know("mnist", sets["mnist"])
+    for data_dir in (None, tmp_path):
+        for name in [*sets, *sets]:
+            assert_holds(load_images(name, data_dir), sets[name])
+
+
+@pytest.fixture
+def know(monkeypatch):
+    """Make tiny splits the images that a data set is known by."""
+
+    def know(name, splits):
+        prints = [_identity.fingerprint(Split(*split)) for split in splits]
+        monkeypatch.setitem(_identity.FINGERPRINTS, name, prints)
+        sizes = tuple(len(labels) for _, labels in splits)
+        monkeypatch.setitem(IMAGE_SOURCES, name, replace(IMAGE_SOURCES[name], full_sizes=sizes))
+
+    return know
+
+
+def shuffled(splits):
+    return [(images[::-1], labels[::-1]) for images, labels in splits]
+
+
+def test_fashion_is_told_from_mnist_in_any_order(know, tmp_path, capsys):
+    digits, clothes = (samples.learnable(20, 10, (28, 28, 1), 10, seed) for seed in (0, 1))
+    know("mnist", digits)
+    know("fashion_mnist", clothes)
+    samples.write_npz(tmp_path / "mnist.npz", shuffled(digits))
+    provenance = load_images("mnist", tmp_path).provenance
+    assert provenance["complete"] and "warning" not in provenance
+    assert not capsys.readouterr().err
+    samples.write_npz(tmp_path / "mnist.npz", shuffled(clothes))
+    provenance = load_images("mnist", tmp_path).provenance
+    assert not provenance["complete"] and "those of fashion_mnist" in provenance["warning"]
+    assert capsys.readouterr().err == provenance["warning"] + "\n"
+
+
+@pytest.mark.parametrize("change", ["pixel", "labels", "more", "fewer"])
+def test_changed_images_are_not_the_publishers_but_a_subset_may_be(know, tmp_path, change):
+    train, (images, labels) = splits = samples.learnable(20, 10, (28, 28, 1), 10)
+    know("mnist", splits)
+    images[0, 0, 0] ^= change == "pixel"
+    rows = {"more": [*range(10), 0], "fewer": range(9)}.get(change, range(10))
+    test = images[rows], np.roll(labels[rows], change == "labels")
+    samples.write_npz(tmp_path / "mnist.npz", (train, test))
+    provenance = load_images("mnist", tmp_path).provenance
+    assert not provenance["complete"] and ("warning" in provenance) == (change != "fewer")
+
+
+def publish_parquet(mirror, folder, name, splits):
+    for role, split in zip(("train", "test"), splits, strict=True):
+        columns = ("img", "fine_label" if name == "cifar100" else "label")
+        samples.write_parquet(folder / role, split, IMAGE_SOURCES[name].class_names, columns)
+        path = f"/datasets/{IMAGE_SOURCES[name].hub_folder}/{role}-00000-of-00001.parquet"
+        mirror.files[path] = (folder / role).read_bytes()
+
+
+def test_the_second_source_stands_in_for_a_failing_host(publish, know, mirror, tmp_path):
+    splits = publish("cifar100")
+    know("cifar100", splits)
+    mirror.files["/cifar-100-binary.tar.gz"] = b"<html>"
+    publish_parquet(mirror, tmp_path, "cifar100", shuffled(splits))
+    train = next(path for path in mirror.files if "train-" in path)
+    held_back = mirror.files.pop(train)
+    for _ in range(2):  # the half that has arrived does not pass for a copy
+        with pytest.raises(InputError, match=r"(?s)cifar-100-binary.*second source.*train"):
+            load_images("cifar100")
+    mirror.files[train] = held_back
+    assert_holds(load_images("cifar100"), shuffled(splits))
+    mirror.requests.clear()
+    assert load_images("cifar100").provenance["complete"] and not mirror.requests
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"), [("cifar100", "pixel"), ("cifar10", "label"), ("cifar10", "count")]
+)
+def test_wrong_images_from_the_second_source_are_discarded(
+    know, mirror, tmp_path, monkeypatch, name, fault
+):
+    (images, labels), test = splits = samples.learnable(20, 10, (32, 32, 3), 10)
+    know(name, splits)
+    monkeypatch.delitem(_identity.FINGERPRINTS, "cifar10", raising=False)
+    images[0, 0, 0] ^= fault == "pixel"
+    labels[0] ^= fault == "label"
+    rows = slice(fault == "count", None)
+    publish_parquet(mirror, tmp_path, name, [(images[rows], labels[rows]), test])
+    with pytest.raises(InputError, match=f"discarded: they are not the images of {name}"):
+        load_images(name)
+    assert not list(folder_or_cache(None).rglob("*.parquet"))
+
+
+@pytest.mark.parametrize("name", ["mnist", "cifar100"])
+def test_the_fingerprints_are_those_of_the_real_images(name):
+    folder = Path(os.environ.get("DATA_DIR") or "absent", name)
+    if not folder.is_dir():
+        pytest.skip("DATA_DIR has no copy")
+    data = load_images(name, folder)
+    assert (
+        tuple(map(_identity.fingerprint, (data.train, data.test))) == _identity.FINGERPRINTS[name]
+    )
 
 
 def test_an_empty_folder_is_filled(publish, tmp_path):
@@ -95,7 +208,7 @@ def test_downloads_are_held_to_the_official_checksums(mirror, tmp_path):
     mirror.publish(tmp_path / "served")
     with pytest.raises(InputError, match="official file has 9,912,422"):
         load_images("mnist")
-    assert not list(cache_dir().iterdir())
+    assert not list(folder_or_cache(None).iterdir())
 
 
 def test_offline_every_needed_file_is_named():
@@ -155,6 +268,13 @@ def test_the_hash_follows_the_data_and_not_the_container(tmp_path):
     assert len(hashes) == 5
 
 
+def test_the_splits_are_those_of_stored_runs():
+    order = np.random.RandomState(0).permutation(50).tolist()
+    for arguments, held_out, end in [((0.0,), 0, 50), ((0.001,), 1, 50), ((0.25, 10), 2, 10)]:
+        parts = [part.tolist() for part in split_indices(50, *arguments)]
+        assert parts == [order[held_out:end], order[:held_out]]
+
+
 def test_digits_are_stratified_and_keep_their_labels():
     data = load_images("digits")
     train, test = np.bincount(data.train.labels), np.bincount(data.test.labels)
@@ -170,6 +290,6 @@ def test_cached_data_loads_without_the_slow_imports(tmp_path):
     samples.write_cifar100(tmp_path)
     program = (
         "import sys; from edropout.data import load_images; load_images('cifar100', sys.argv[1]);"
-        "assert not {'tensorflow_datasets', 'scipy.io', 'sklearn'} & set(sys.modules)"
+        "assert not {'tensorflow_datasets', 'scipy', 'sklearn'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)

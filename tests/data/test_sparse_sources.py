@@ -90,6 +90,35 @@ def test_without_files_the_papers_are_downloaded(tmp_path, mirror, monkeypatch, 
     assert [read_libsvm(*files).name for files in found.values()] == list(expected)
 
 
+@pytest.mark.parametrize("arrived", [1, 3])
+def test_a_download_that_stopped_is_finished(tmp_path, mirror, arrived):
+    put(mirror, PUBLISHED[:arrived])
+    for _ in range(2):
+        with pytest.raises(InputError, match=f"Could not download {PUBLISHED[arrived]}"):
+            find_sparse_sets(tmp_path)
+    put(mirror, PUBLISHED)
+    assert relative(find_sparse_sets(tmp_path), tmp_path)["rcv1"] == PUBLISHED[2:]
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(PUBLISHED)
+
+
+def test_the_users_own_choice_of_sets_is_kept(tmp_path, capsys):
+    put(tmp_path, ["one/real-sim.bz2"])
+    assert list(find_sparse_sets(tmp_path / "one")) == ["real-sim"]
+    assert "lacks the paper's news20.binary.bz2" in capsys.readouterr().err
+    (tmp_path / "own").mkdir()
+    with pytest.raises(InputError, match="Could not download"):
+        find_sparse_sets(tmp_path / "own")
+    put(tmp_path, ["own/rcv1.train"])
+    assert list(find_sparse_sets(tmp_path / "own")) == ["rcv1"]
+
+
+def test_files_that_are_not_read_are_named(tmp_path, capsys):
+    put(tmp_path, ["real-sim.zip", "README"], b"PK")
+    with pytest.raises(InputError, match="Could not download"):
+        find_sparse_sets(tmp_path)
+    assert capsys.readouterr().err.startswith(f"Not reading {tmp_path / 'real-sim.zip'}: ")
+
+
 def test_an_unpacked_copy_is_not_downloaded_again(tmp_path):
     put(tmp_path, ["real-sim"])
     assert download_sparse("real-sim", tmp_path) == [tmp_path / "real-sim"]

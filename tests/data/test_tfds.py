@@ -1,33 +1,34 @@
 """Real TFDS builders and record files. They hand over PNG bytes, so they need no TensorFlow."""
 
+import hashlib
 import importlib.util
-import io
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
-from PIL import Image
 
 from edropout._errors import InputError
-from edropout.data import _tfds_records, download_images, load_images
+from edropout.data import _pixels, download_images, load_images
 from tests.data import samples
+from tests.data.samples import assert_same_examples, png
+from tests.data.server import closed_port_url
 
 TRAIN, TEST = samples.learnable(24, 9, (8, 12, 3), 3)
-URL = "https://publisher.invalid/shapes/labels.txt"
+URL = f"{closed_port_url()}/shapes/labels.txt"
+LABELS = " ".join(map(str, TRAIN[1])).encode()
+LISTED = tfds.download.checksums.UrlInfo(
+    len(LABELS), hashlib.sha256(LABELS).hexdigest(), "labels.txt"
+)
 
 without_tensorflow = pytest.mark.skipif(
     bool(importlib.util.find_spec("tensorflow")), reason="TensorFlow is installed"
 )
-
-
-def png(image):
-    buffer = io.BytesIO()
-    Image.fromarray(image.squeeze()).save(buffer, "png")
-    return buffer.getvalue()
 
 
 def examples(images, labels):
@@ -67,6 +68,7 @@ class DownloadedShapes(tfds.core.GeneratorBasedBuilder):
     """Known to TFDS by name, but not yet prepared."""
 
     VERSION = tfds.core.Version("1.0.0")
+    url_infos: ClassVar = {URL: LISTED}  # what a builder's checksums.tsv gives
 
     def _info(self):
         return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features()))
@@ -80,17 +82,6 @@ class DownloadedShapes(tfds.core.GeneratorBasedBuilder):
 
     def _generate_examples(self, images, labels):
         yield from enumerate(examples(images, labels))
-
-
-def assert_same_examples(split, expected):
-    """TFDS shuffles as it writes."""
-
-    def rows(images, labels):
-        return sorted(zip(map(bytes, images), labels.tolist(), strict=True))
-
-    assert (split.images.shape, split.images.dtype) == (expected[0].shape, np.uint8)
-    assert split.labels.dtype == np.int32
-    assert rows(*split) == rows(*expected)
 
 
 @pytest.mark.parametrize("own_folder", [True, False])
@@ -139,11 +130,27 @@ def test_tfrecord_files_need_no_tensorflow():
 
 
 def test_an_unprepared_set_is_downloaded_through_the_mirror(mirror):
-    mirror.files["/shapes/labels.txt"] = " ".join(map(str, TRAIN[1])).encode()
+    mirror.files["/shapes/labels.txt"] = LABELS
     (folder,) = download_images("tfds:downloaded_shapes")
     assert list(folder.glob("*.array_record-*"))
     assert_same_examples(load_images("tfds:downloaded_shapes").train, TRAIN)
     assert mirror.requests == ["/shapes/labels.txt"]
+
+
+def test_a_mirror_may_lack_the_files_of_other_configs(mirror, monkeypatch, capsys):
+    other = f"{closed_port_url()}/large.zip"
+    listed = {other: replace(LISTED, filename="large.zip"), URL: LISTED}
+    configs = [tfds.core.BuilderConfig(name=name) for name in ("small", "large")]
+
+    class ConfiguredShapes(DownloadedShapes):
+        url_infos, BUILDER_CONFIGS = listed, configs
+
+    mirror.files["/labels.txt"] = LABELS
+    assert_same_examples(load_images("tfds:configured_shapes").train, TRAIN)
+    assert f"EDROPOUT_MIRROR cannot give {other}" in capsys.readouterr().err
+    for name in ("configured_shapes", "configured_shapes/small"):
+        assert download_images(f"tfds:{name}")[0].parent.name == "small"
+    assert "prepares" not in capsys.readouterr().err
 
 
 def test_offline_an_unprepared_set_names_its_file():
@@ -162,7 +169,7 @@ def test_a_stock_builder_asks_for_tensorflow_before_downloading(mirror, name):
 
 @without_tensorflow
 def test_a_builder_that_needs_tensorflow_says_so(mirror, monkeypatch):
-    mirror.files["/shapes/labels.txt"] = b"0"
+    mirror.files["/shapes/labels.txt"] = LABELS
     # TFDS encodes an array, unlike PNG bytes, with TensorFlow.
     rows = [(0, {"image": TRAIN[0][0], "label": 0})]
     monkeypatch.setattr(DownloadedShapes, "_generate_examples", lambda *_: iter(rows))
@@ -194,7 +201,7 @@ def test_images_of_several_sizes_are_refused():
 
 def test_a_set_too_large_for_memory_is_refused(monkeypatch):
     prepare({"train": examples(*TRAIN)})
-    monkeypatch.setattr(_tfds_records, "memory_bytes", lambda: TRAIN[0].nbytes)
+    monkeypatch.setattr(_pixels, "memory_bytes", lambda: TRAIN[0].nbytes)
     with pytest.raises(InputError, match="does not fit in memory"):
         load_images("tfds:shapes")
 
