@@ -3,6 +3,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# PyTorch's CUDA libraries would overwrite JAX's, so the benchmark's peer lives apart.
+TORCH_VENV ?= $(VENV)-torch
 STUDIES := mnist svhn cifar10 cifar100 batchnorm linear
 
 # The jax build for this machine's accelerator. Override with ACCELERATOR=cpu, cuda12, cuda13 or tpu.
@@ -19,9 +21,9 @@ QUICK_FLAG = $(if $(filter-out 0 no false,$(QUICK)),--quick)
 help reproduce:
 	@echo "make demo              standard against evolutional dropout on bundled digits"
 	@echo "make test              run the tests"
-	@echo "make lint              run ruff and mypy"
+	@echo "make lint              run ruff, mypy and import-linter"
 	@echo "make benchmark         time the layer, the train steps and the linear model"
-	@echo "make record            on a GPU: the full studies and benchmarks, into experiments/results"
+	@echo "make record            carry on the recorded studies, and the benchmarks; for a GPU"
 	@echo "make install           only build $(VENV)"
 	@echo "make reproduce-STUDY   STUDY is one of: $(STUDIES)"
 	@echo "                       options: QUICK=1 DATA_DIR=folder OUT=folder ARGS='--seeds 3'"
@@ -41,10 +43,11 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
-benchmark: $(VENV)/.installed-benchmark
+benchmark: $(VENV)/.installed $(TORCH_VENV)/.installed
 	$(BIN)/python -m experiments.benchmarks.layer
-	$(BIN)/python -m experiments.benchmarks.step
+	$(BIN)/python -m experiments.benchmarks.step --torch-python $(TORCH_VENV)/bin/python
 	$(BIN)/python -m experiments.benchmarks.linear
 
 record: $(VENV)/.installed
@@ -59,6 +62,11 @@ $(VENV)/.installed: pyproject.toml
 	@echo "Installing edropout into $(VENV), with jax for $(ACCELERATOR). This takes a minute or two."
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable . "jax[$(ACCELERATOR)]"
+	@touch $@
+
+$(TORCH_VENV)/.installed:
+	@test -x $(TORCH_VENV)/bin/pip || $(PYTHON) -m venv $(TORCH_VENV)
+	$(TORCH_VENV)/bin/python -m pip install --quiet torch numpy
 	@touch $@
 
 $(VENV)/.installed-%: $(VENV)/.installed

@@ -40,11 +40,15 @@ def describe_device() -> str:
     """Name the hardware, such as `1 x NVIDIA H100` or `AMD EPYC (AVX2), 2 cores`."""
     if jax.default_backend() != "cpu":
         return f"{jax.device_count()} x {jax.devices()[0].device_kind}"
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = usable_cores()
     name = _cpu_info().get("model name", f"{platform.machine()} CPU")
     if instructions := cpu_instructions():
         name += f" ({', '.join(instructions)})"
     return f"{name}, {cores} {'core' if cores == 1 else 'cores'}"
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def cpu_instructions() -> list[str]:

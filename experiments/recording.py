@@ -12,6 +12,7 @@ from edropout._environment import describe_environment
 from edropout._files import write_json
 
 RESULTS = Path(__file__).parent / "results"
+_RUN_FILES = ("run.json", "metrics.jsonl", "result.json")  # the last marks a run as finished
 
 
 def record(name: str, payload: dict[str, Any]) -> Path:
@@ -22,14 +23,32 @@ def record(name: str, payload: dict[str, Any]) -> Path:
     return path
 
 
-def record_report(name: str, study: Path) -> None:
-    """Copy a study's report to results/NAME/. The curves' numbers stay behind, for their size."""
+def copy_finished_runs(source: Path, target: Path) -> None:
+    """Copy a study's runs without their checkpoints: enough to report on it, or to carry it on."""
+    if not (source / "study.json").exists():
+        return
+    target.mkdir(parents=True, exist_ok=True)
+    for result in source.glob("*/*/*/result.json"):
+        copy = target / result.parent.relative_to(source)
+        if not (copy / result.name).exists():
+            copy.mkdir(parents=True, exist_ok=True)
+            for name in _RUN_FILES:
+                shutil.copy(result.with_name(name), copy / name)
+    if not (target / "study.json").exists():
+        shutil.copy(source / "study.json", target)
+
+
+def record_report(name: str, study: Path, *, with_runs: bool) -> None:
+    """Make results/NAME/ a copy of a study's report, without the curves' numbers and the PDFs."""
     summary = json.loads((study / "summary.json").read_text())
     for part in summary.get("studies", [summary]):
         for arm in part["arms"].values():
             del arm["curves"]
     shutil.rmtree(RESULTS / name, ignore_errors=True)
-    for path in (study / "summary.md", *study.glob("*.png"), *study.glob("sets/*/*.png")):
+    if with_runs:
+        copy_finished_runs(study, RESULTS / name)
+    texts = study / "summary.md", study / "summary.csv"
+    for path in (*texts, *study.glob("*.png"), *study.glob("sets/*/*.png")):
         copy = RESULTS / name / path.relative_to(study)
         copy.parent.mkdir(parents=True, exist_ok=True)
         if path.suffix == ".png":

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from edropout.training._linear import LinearSettings
-from edropout.training._recipes import Settings
+from edropout.training import LinearSettings, Settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

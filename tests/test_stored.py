@@ -1,5 +1,6 @@
 """Folders written by released formats must keep opening. Never regenerate tests/stored/."""
 
+import contextlib
 import json
 import shutil
 from dataclasses import replace
@@ -9,11 +10,10 @@ import numpy as np
 import pytest
 
 from edropout import linear
+from edropout._errors import InputError
+from edropout.paper import RECIPES, STUDIES, _reproduce, report_on, reproductions
 from edropout.runs import RunFolder
-from edropout.study._report import write_report
-from edropout.training import load_model
-from edropout.training._loop import train
-from edropout.training._recipes import RECIPES
+from edropout.training import load_model, train_network
 from tests.training.tiny import images
 
 
@@ -29,16 +29,86 @@ def test_a_network_run(format_1):
     np.testing.assert_allclose(load_model(run.path).predict_proba(ramps), expected, 1e-3)
 
     stored = run.result()
-    settings = replace(RECIPES["batchnorm"], **stored["settings"])
-    assert train(settings, replace(images(), provenance=stored["data"]), run.path) == stored
+    settings = replace(RECIPES["batchnorm"], **stored.request.settings)
+    data = replace(images(), provenance=stored.request.data)
+    assert train_network(settings, data, run.path) == stored
+
+
+def test_an_unfinished_study_ends_as_the_release_ends_it(format_1, monkeypatch):
+    out = format_1 / "unfinished-study"
+    monkeypatch.setattr(_reproduce, "load_images", lambda *_: images(shape=(32, 32, 3)))
+    small = {"steps": 6, "batch_size": 16, "evaluations": 3, "validation": 0.25}
+    varied = {"arms": ["standard", "evolutional"], "learning_rates": [0.001, 0.003], "seeds": 2}
+    steps, trials = [], []
+
+    def watch(label, length):
+        return contextlib.nullcontext(lambda step, line: steps.append(step))
+
+    plan = STUDIES["batchnorm"].changed(small | varied)
+    (part,) = reproductions(plan, None, out, watch, 60, claim=True)
+    (report,) = part.run(None, lambda trial, result: trials.append(trial))
+    # Both picks lie at the edge, and stay there.
+    assert [trial.split for trial in trials] == ["test"] * 4
+    assert steps[:5] == [3, 4, 5, 6, 0]
+    ends = json.loads((format_1 / "unfinished-study-ends.json").read_text())
+    for name, end in ends.items():
+        assert report.picks[name.split("/")[1]]["learning_rate"] == end["learning_rate"]
+        # Later lines of the other arm would hang on which masks a key gives.
+        if "standard" in name:
+            for line, expected in zip(RunFolder(out / name).metrics(), end["metrics"], strict=True):
+                assert list(line) == list(expected)
+                assert line["test_loss"] == pytest.approx(expected["test_loss"], 1e-3)
+    assert report_on(out)[0][0].picks == report.picks
+
+
+def test_an_unfinished_run_resumes_on_its_own(format_1):
+    run = RunFolder(format_1 / "unfinished-study/final/standard/seed-0")
+    settings, steps = replace(RECIPES["batchnorm"], **run.request().settings), []
+    data = images(shape=(32, 32, 3))
+    result = train_network(settings, data, run.path, on_step=lambda step, _: steps.append(step))
+    end = json.loads((format_1 / "unfinished-study-ends.json").read_text())["final/standard/seed-0"]
+    assert steps == [3, 4, 5, 6]
+    assert result.metrics[-1]["test_loss"] == pytest.approx(end["metrics"][-1]["test_loss"], 1e-3)
+
+
+def test_a_tie_keeps_going_to_the_smallest_step(format_1):
+    out = format_1 / "unfinished-study"
+    for name in ("metrics.jsonl", "result.json"):
+        path = out / "tuning/standard/step-0.001" / name
+        path.write_text(path.read_text().replace("0.625", "0.375"))
+    assert report_on(out)[0][0].picks["standard"]["learning_rate"] == 0.001
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda lines: lines[:-1], "does not end at step 6"),
+        (lambda lines: lines[1:], "should have 3 lines"),
+        (lambda lines: [lines[0].replace("noise", "other"), *lines[1:]], "'noise' is missing"),
+    ],
+)
+def test_damaged_metrics_are_named(format_1, damage, message):
+    path = format_1 / "unfinished-study/tuning/standard/step-0.003/metrics.jsonl"
+    path.write_text("".join(damage(path.read_text().splitlines(keepends=True))))
+    with pytest.raises(InputError, match=f"step-0.003/metrics.jsonl is damaged: .*{message}"):
+        report_on(format_1 / "unfinished-study")
+
+
+@pytest.mark.parametrize("key", ["method", "data", "learning_rates", "quick", "steps", "test_size"])
+def test_a_key_that_the_study_has_lost_is_named(format_1, key):
+    path = format_1 / "unfinished-study/study.json"
+    path.write_text(path.read_text().replace(f'"{key}"', '"other"'))
+    with pytest.raises(InputError, match=f"study.json is damaged: the key '{key}'"):
+        report_on(path.parent)
 
 
 def test_a_linear_study(format_1):
     study = format_1 / "linear/sets/toy"
     stored = json.loads((study / "summary.json").read_text())
-    write_report(format_1 / "linear")
+    report_on(format_1 / "linear")
     rewritten = json.loads((study / "summary.json").read_text())
     for name, arm in stored["arms"].items():
         assert rewritten["arms"][name]["test_errors"] == arm["test_errors"]
+        assert rewritten["arms"][name].keys() >= arm.keys()
     model = linear.load_model(study / "final/data-dependent/seed-0/model.npz")
     assert model.predict(np.array([[1.0, 0, 0], [-1, 0, 0]])).tolist() == [2, 1]

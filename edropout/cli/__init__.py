@@ -7,6 +7,8 @@ from edropout._errors import InputError
 from edropout.cli._commands import app
 from edropout.cli._process import prepare_process
 
+__all__ = ["main", "prepare_process"]
+
 _INTERRUPTED = 130
 
 

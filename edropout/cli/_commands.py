@@ -1,15 +1,19 @@
 """The commands."""
 
+import functools
 from pathlib import Path
 from typing import Annotated, Any
 
+import jax
 import typer
 
 from edropout import __version__
+from edropout._environment import describe_slurm_gpus
 from edropout._errors import InputError
 from edropout.cli import _options as options
-from edropout.cli._display import Display, say, show_report
+from edropout.cli._display import say, show_outlook, show_plan, show_reports, show_result, watch
 from edropout.cli._process import join_cluster
+from edropout.cli._workers import workers
 from edropout.data import (
     IMAGE_SOURCES,
     SPARSE_SOURCES,
@@ -18,14 +22,19 @@ from edropout.data import (
     load_images,
     read_libsvm,
 )
-from edropout.runs import RunFolder, with_changes
-from edropout.study._plans import STUDIES, Plan, demo_study, find_study
-from edropout.study._report import plot_run_folder, write_report
-from edropout.study._reproduce import studies_of
-from edropout.training._linear import LinearSettings, train_linear
-from edropout.training._loop import CHECKPOINT_SECONDS
-from edropout.training._loop import train as train_network
-from edropout.training._recipes import RECIPES, Settings, find_recipe
+from edropout.paper import (
+    RECIPES,
+    STUDIES,
+    Plan,
+    demo_study,
+    find_recipe,
+    find_study,
+    report_on,
+    reproductions,
+)
+from edropout.runs import CHECKPOINT_SECONDS, Result, RunFolder, with_changes
+from edropout.study import write_curves
+from edropout.training import LinearSettings, Settings, train_linear, train_network
 
 app = typer.Typer(
     add_completion=False,
@@ -83,7 +92,9 @@ def train(
         join_cluster(coordinator, processes, process_id)
     out = out or _RUNS / f"{recipe}-{settings.dropout}-seed{settings.seed}"
     data = load_images(settings.dataset, data_dir)
-    with Display().running(f"{recipe}, {settings.dropout}", settings.steps) as on_step:
+    if share := describe_slurm_gpus(jax.devices()):
+        say(share)
+    with watch(f"{recipe}, {settings.dropout}", settings.steps) as on_step:
         result = train_network(
             settings, data, out, on_step=on_step, checkpoint_seconds=checkpoint_seconds
         )
@@ -114,18 +125,15 @@ def linear(
     settings = with_changes(LinearSettings(), options.gather_changes(config, flags))
     data = read_libsvm(train_file, test, zero_based=zero_based)
     out = out or _RUNS / f"{data.name}-{settings.dropout}-seed{settings.seed}"
-    with Display().running(f"{data.name}, {settings.dropout}", None):
+    with watch(f"{data.name}, {settings.dropout}", None):
         result = train_linear(settings, data, out)
     if test is None:
         say(f"There is no --test, so {data.provenance['test_size']:,} random rows were held out.")
-    edge = (
-        " (the grid's edge: try a --learning-rate beyond it)"
-        if result["learning_rate_at_edge"]
-        else ""
-    )
+    facts = result.facts
+    edge = " (the grid's edge: try a --learning-rate beyond it)" * facts["learning_rate_at_edge"]
     say(
-        f"Step size {result['learning_rate']:g}{edge}; k = {result['draws']:,.0f} of "
-        f"d = {result['features']:,} non-empty columns; {result['trained_on']:,} training rows."
+        f"Step size {facts['learning_rate']:g}{edge}; k = {facts['draws']:,.0f} of "
+        f"d = {facts['features']:,} non-empty columns; {facts['trained_on']:,} training rows."
     )
     _conclude(out, result)
 
@@ -147,6 +155,19 @@ def reproduce(
     learning_rates: Annotated[
         str | None, typer.Option(help="The grid of step sizes, with commas.")
     ] = None,
+    rates: Annotated[
+        str | None, typer.Option(help="Dropout rates to tune over as well, with commas.")
+    ] = None,
+    repeat_ties: Annotated[
+        bool | None, typer.Option(help="Repeat near-ties in tuning on more seeds (the default).")
+    ] = None,
+    extend_grid: Annotated[
+        bool | None, typer.Option(help="Extend the grid past a pick at its edge (the default).")
+    ] = None,
+    paper_claims: options.PaperClaims = False,
+    jobs: Annotated[
+        int, typer.Option(min=1, help="Runs at a time, each on its share of the cores.")
+    ] = 1,
     estimate: Annotated[
         bool, typer.Option("--estimate", help="Only say how long it takes.")
     ] = False,
@@ -156,27 +177,34 @@ def reproduce(
     checkpoint_seconds: options.CheckpointSeconds = CHECKPOINT_SECONDS,
     **flags: Any,
 ) -> None:
-    """Tune every arm alike, run paired seeds, and judge the paper's claims. It resumes."""
+    """Tune every arm alike, run paired seeds, and give a verdict. It resumes."""
     flags |= {
         "arms": options.split_list(arms),
         "seeds": options.pick_seeds(seeds, seed),
         "learning_rates": options.split_list(learning_rates),
+        "rates": options.split_list(rates),
+        "repeat_ties": repeat_ties,
+        "extend_grid": extend_grid,
+        "paper_claims": paper_claims or None,
     }
     plan = find_study(study, quick=quick).changed(options.gather_changes(config, flags))
     out = out or _RUNS / (f"{study}-quick" if quick else study)
-    _run_study(plan, data_dir, out, checkpoint_seconds, estimate_only=estimate)
+    _run_study(plan, data_dir, out, checkpoint_seconds, jobs, estimate_only=estimate)
 
 
 @app.command()
-def report(folder: Annotated[Path, typer.Argument(help="A study's or a run's folder.")]) -> None:
+def report(
+    folder: Annotated[Path, typer.Argument(help="A study's or a run's folder.")],
+    paper_claims: options.PaperClaims = False,
+) -> None:
     """Summarise and plot whatever has finished."""
     run = RunFolder(folder)
     if not run.started:
-        show_report(*write_report(folder))
+        show_reports(*report_on(folder, paper_claims=paper_claims))
     elif result := run.result():
         _conclude(folder, result)
     else:
-        plot = plot_run_folder(run)
+        plot = write_curves(run)
         say("The run is unfinished." + (f" Its curves so far are in {plot}" if plot else ""))
 
 
@@ -194,20 +222,39 @@ def download(
 
 
 def _run_study(
-    plan: Plan, data_dir: Path | None, out: Path, interval: float, estimate_only: bool = False
+    plan: Plan,
+    data_dir: Path | None,
+    out: Path,
+    interval: float,
+    jobs: int = 1,
+    estimate_only: bool = False,
 ) -> None:
-    for study in studies_of(plan, data_dir, out, interval, claim=not estimate_only):
-        say(f"Study {plan.name}, data {study.task.data.name}, folder {study.folder.path}")
-        study.run(Display(), estimate_only=estimate_only)
-    if not estimate_only:
-        show_report(*write_report(out))
+    if share := describe_slurm_gpus(jax.devices()):
+        say(share)
+    reports, shown = {}, functools.partial(watch, bar=jobs == 1)
+    with workers(jobs) as executor:
+        for part in reproductions(plan, data_dir, out, shown, interval, claim=not estimate_only):
+            show_plan(part)
+            show_outlook(part.outlook(executor, jobs), jobs)
+            for report in () if estimate_only else part.run(executor, show_result):
+                if len(report.arms) < len(plan.arms):
+                    say(" ".join(report.section.answers), "bold")
+                    say(f"The report so far is {report.files[0]}; the other arms follow.")
+                reports[part.out] = report
+    if out in reports:
+        show_reports([reports[out]], reports[out].files)
+    elif reports:
+        show_reports(*report_on(out, known={path.name: each for path, each in reports.items()}))
 
 
-def _conclude(out: Path, result: dict[str, Any]) -> None:
-    Display().finished(f"{result['data']['name']}, {result['settings']['dropout']}", result)
-    if result["data"].get("complete") is False:
-        say(f"The data is a subset: {result['data']['train_size']:,} training images.")
-    plot_run_folder(RunFolder(out))
+def _conclude(out: Path, result: Result) -> None:
+    data, settings = result.request.data, result.request.settings
+    show_result(", ".join(filter(None, [data.get("name"), settings["dropout"]])), result)
+    if "warning" in data:
+        say(data["warning"])
+    elif data.get("complete") is False:
+        say(f"The data is a subset: {data['train_size']:,} training images.")
+    write_curves(RunFolder(out))
     say(f"The run is in {out}")
-    if result["diverged"]:
+    if result.diverged:
         raise InputError("The run diverged. Try a lower --learning-rate, with another --out.")

@@ -4,15 +4,15 @@ import contextlib
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from rich import box, progress
+from rich import progress
 from rich.console import Console
-from rich.table import Table
 
 from edropout._environment import describe_device
-from edropout.study._text import RULE, Section
-from edropout.training._loop import OnStep
+from edropout.paper import Outlook, Reproduction
+from edropout.runs import Line, Result
+from edropout.study import RULE, Report
+from edropout.training import OnStep
 
 _LOG_WIDTH = 120
 _LOG_SECONDS = 15
@@ -35,91 +35,102 @@ def duration(seconds: float) -> str:
     return f"{seconds:.{0 if seconds >= 10 else 1}f} seconds"
 
 
-class Display:
-    """Shows runs as they go: a bar on a terminal, and a line now and then in a log."""
+def show_plan(part: Reproduction) -> None:
+    plan = part.plan
+    say(f"Study {plan.name}, data {part.task.data.name}, folder {part.out}")
+    lists = {"Arms": plan.arms, "Step sizes": part.design.grid["learning_rate"]}
+    lists |= {"Rates": part.design.grid["rate"], "Seeds": plan.seeds}
+    say(" ".join(f"{name}: {', '.join(map(str, values))}." for name, values in lists.items()))
 
-    def __init__(self) -> None:
-        self._runs = self._done = 0
 
-    def estimated(self, runs: int, seconds: float) -> None:
-        self._runs, self._done = runs, 0
+def show_outlook(outlook: Outlook, jobs: int) -> None:
+    if not outlook.runs:
+        return
+    first = outlook.seconds_to_verdict
+    say(
+        f"Runs to do: {outlook.runs}. They will take about {duration(outlook.seconds)} on "
+        f"{describe_device()}"
+        + (
+            f"; the first verdict comes after {duration(first)}."
+            if 0 < first < outlook.seconds
+            else "."
+        ),
+        "bold",
+    )
+    if outlook.repeats:
         say(
-            f"Runs to do: {runs}. They will take about {duration(seconds)} on {describe_device()}.",
-            "bold",
+            f"Repeating near-ties adds up to {outlook.repeats} runs "
+            f"({duration(outlook.repeat_seconds)}), and a pick at an edge extends the grid."
         )
-        if seconds > 3600:
-            say("Ctrl-C is safe: the same command resumes. --quick (QUICK=1) takes minutes.")
-
-    @contextlib.contextmanager
-    def running(self, label: str, steps: int | None) -> Iterator[OnStep]:
-        console = _console()
-        bar = progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.MofNCompleteColumn(),
-            progress.TimeRemainingColumn(),
-            progress.TextColumn("{task.fields[scores]}", markup=False),
-            console=console,
-            transient=steps is None,
-            refresh_per_second=4,
-            disable=not console.is_terminal,
+    if outlook.seconds > 3600:
+        say(
+            "To shrink it: --arms, --seeds 3, --learning-rates, --no-repeat-ties, "
+            "--no-extend-grid; --quick (QUICK=1) takes minutes. With make, flags go in ARGS."
+            + (" On a CPU, --jobs N does N runs at a time." if jobs == 1 else "")
         )
-        task = bar.add_task(self._numbered(label), total=steps, scores="")
-        logged, begun = time.monotonic(), False
-
-        def on_step(step: int, metrics: dict[str, Any] | None) -> None:
-            nonlocal logged, begun
-            if not begun and step:
-                say(f"{self._numbered(label)}: resuming from step {step}")
-                bar.reset(task, completed=step)  # resumed steps say nothing of the speed
-            begun = True
-            bar.update(task, completed=step, scores=_scores(metrics))
-            if bar.disable and time.monotonic() - logged > _LOG_SECONDS:
-                logged, left = time.monotonic(), bar.tasks[0].time_remaining
-                remaining = f", {duration(left)} left" if left else ""
-                place = f"step {step} of {steps}{remaining}"
-                say(f"{self._numbered(label)}: {place}  {_scores(metrics)}")
-
-        with contextlib.nullcontext() if bar.disable else bar:
-            yield on_step
-
-    def finished(self, label: str, result: dict[str, Any]) -> None:
-        outcome = f"{_scores(result)} after {result['steps']:,} steps"
-        if result["diverged"]:
-            outcome = f"diverged: the loss was no longer finite after {result['steps']:,} steps"
-        say(f"{self._numbered(label)}: {outcome} ({duration(result['seconds'])})")
-        self._done += 1
-
-    def _numbered(self, label: str) -> str:
-        return f"[{self._done + 1}/{self._runs}] {label}" if self._runs else label
+        say("Ctrl-C is safe: the same command resumes.")
 
 
-def _scores(line: dict[str, Any] | None) -> str:
-    line = line or {}
-    parts = [f"loss {line['train_loss']:.3f}"] if "train_loss" in line else []
-    for name in ("validation", "test"):
-        if line.get(f"{name}_error") is not None:
-            parts.append(f"{name} error {line[f'{name}_error']:.2%}")
-    return ", ".join(parts)
-
-
-def show_report(sections: list[Section], files: list[Path]) -> None:
+@contextlib.contextmanager
+def watch(label: str, steps: int | None, bar: bool = True) -> Iterator[OnStep]:
+    """Show a run as it goes: a bar on a terminal, and otherwise a line now and then."""
     console = _console()
-    for section in sections:
-        console.print(f"\n{section.title}", style="bold")
-        console.print(*section.introduction, sep="\n")
-        for header, *rows in section.tables:
-            table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-            table.add_column(header[0], no_wrap=True)
-            for name in header[1:]:
-                table.add_column(name, justify="right", overflow="fold")
-            for row in rows:
-                table.add_row(*row)
-            console.print(table)
-        console.print(*section.notes, sep="\n")
-        console.print(*section.verdicts, sep="\n", style="bold")
-    if not all(section.quick for section in sections):
-        console.print(f"\n{RULE}", style="dim")
-    console.print()
+    meter = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.fields[scores]}", markup=False),
+        console=console,
+        transient=steps is None,
+        refresh_per_second=4,
+        disable=not (bar and console.is_terminal),
+    )
+    task = meter.add_task(label, total=steps, scores="")
+    logged, begun = time.monotonic(), False
+
+    def on_step(step: int, line: Line | None) -> None:
+        nonlocal logged, begun
+        if not begun and step:
+            say(f"{label}: resuming from step {step}")
+            meter.reset(task, completed=step)  # resumed steps say nothing of the speed
+        begun = True
+        meter.update(task, completed=step, scores=_scores(line or {}))
+        if meter.disable and time.monotonic() - logged > _LOG_SECONDS:
+            logged, left = time.monotonic(), meter.tasks[0].time_remaining
+            remaining = f", {duration(left)} left" if left else ""
+            say(f"{label}: step {step} of {steps}{remaining}  {_scores(line or {})}")
+
+    with contextlib.nullcontext() if meter.disable else meter:
+        yield on_step
+
+
+def show_result(label: object, result: Result) -> None:
+    key = result.request.error_key
+    outcome = (
+        "diverged: the loss was no longer finite"
+        if result.diverged
+        else _scores({key: result.error})
+    )
+    took = f" ({duration(result.facts['seconds'])})" if "seconds" in result.facts else ""
+    say(f"{label}: {outcome} after {result.steps:,} steps{took}")
+
+
+def _scores(line: Line) -> str:
+    forms = {
+        "train_loss": "loss {:.3f}",
+        "validation_error": "validation error {:.2%}",
+        "test_error": "test error {:.2%}",
+        "error": "error {:.4g}",
+    }
+    return ", ".join(form.format(line[name]) for name, form in forms.items() if name in line)
+
+
+def show_reports(reports: list[Report], files: list[Path]) -> None:
+    for report in reports:
+        say(f"\n{report}")
+    if not all(report.study.about.withheld for report in reports):
+        _console().print(f"\n{RULE}", style="dim")
+    say("")
     for path in files:
         say(f"Wrote {path}")

@@ -25,6 +25,10 @@ Out = Annotated[
     typer.Option(help="The folder to write; by default under runs/.", callback=_at_home),
 ]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings. Flags override it.")]
+PaperClaims = Annotated[
+    bool,
+    typer.Option("--paper-claims", help="Put the paper's CIFAR-100 claims to other data too."),
+]
 CheckpointSeconds = Annotated[float, typer.Option(min=0, help="The time between checkpoints.")]
 
 _Command = Callable[..., None]

@@ -1,18 +1,22 @@
 """Process-wide settings, which suit a command but which a library must leave alone."""
 
 import contextlib
+import io
 import os
+import sys
 from pathlib import Path
 
 import jax
 
 from edropout._errors import InputError
-from edropout.networks._allocator import keep_freed_memory
+from edropout.networks import keep_freed_memory
 
 
 def prepare_process() -> None:
     """Tune the allocator, and keep compiled programs for the next command."""
     keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a folder's name need not be valid text
+        sys.stdout.reconfigure(errors="backslashreplace")
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "edropout-compiled"

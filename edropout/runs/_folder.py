@@ -1,20 +1,25 @@
 """One run's folder."""
 
 import contextlib
+import hashlib
 import json
-from collections.abc import Iterator
+import math
+import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edropout._environment import describe_environment
 from edropout._errors import InputError
 from edropout._files import PARTIAL_SUFFIX, write_atomically, write_json
 from edropout.runs._lock import locked
-from edropout.runs._manifest import FORMAT, claim_folder, read_stored
-from edropout.runs._settings import defaults_of
+from edropout.runs._manifest import FORMAT, claim_folder, read_stored, reading
+from edropout.runs._result import Line, Request, Result, follow, is_number
 
 _OUTPUTS = ("metrics.jsonl", "result.json", "checkpoints", "model.npz", "curves.png", "curves.pdf")
+_NOT_FACTS = ("format", "kind", "settings", "data", "steps", "diverged", "metrics_sha256")
+# The whole file is written each time, so a run of many lines is written by the clock.
+_EAGER_LINES, _WRITE_SECONDS = 50, 5
 
 
 class FolderBusyError(InputError):
@@ -28,54 +33,107 @@ class RunFolder:
     path: Path
 
     @contextlib.contextmanager
-    def claim(
-        self, kind: str, settings: Any, data: dict[str, Any], *, wait: bool = False
-    ) -> Iterator[None]:
+    def claim(self, request: Request, *, wait: bool = False) -> Iterator[None]:
         """Take the folder for this run, refusing it if it is busy or holds other work."""
         with locked(self.path, wait=wait) as held:
             if not held:
                 raise FolderBusyError(
                     f"Another run is using {self.path}. Wait for it, or choose another --out."
                 )
-            content = {"kind": kind, "settings": vars(settings), "data": data}
-            claim_folder(
-                self.path / "run.json", content, (*_OUTPUTS, "study.json"), defaults_of(settings)
-            )
+            outputs = (*_OUTPUTS, "study.json")
+            claim_folder(self.path / "run.json", request.as_json(), outputs, request.defaults)
             for name in _OUTPUTS:
                 for leftover in self.path.glob(f".{name}.*{PARTIAL_SUFFIX}"):
                     leftover.unlink()
             yield
 
+    def record(self, request: Request, lines: Iterable[Line], facts: dict[str, Any]) -> Result:
+        """Follow a run in the claimed folder, writing its metrics and at last its result."""
+        written = time.monotonic()
+
+        def keep(metrics: list[Line]) -> None:
+            nonlocal written
+            if len(metrics) <= _EAGER_LINES or time.monotonic() - written > _WRITE_SECONDS:
+                write_atomically(self.path / "metrics.jsonl", _as_text(metrics))
+                written = time.monotonic()
+
+        result = follow(request, lines, facts, keep)
+        write_atomically(self.path / "metrics.jsonl", _as_text(result.metrics))
+        own: dict[str, Any] = {"format": FORMAT, "steps": result.steps, "diverged": result.diverged}
+        if request.kind != "custom":
+            own["test_error"] = None
+        own[request.error_key] = None if result.diverged else result.error
+        own["metrics_sha256"] = _hash(result.metrics)
+        write_json(self.path / "result.json", own | dict(result.facts) | own | request.as_json())
+        return result
+
     @property
     def started(self) -> bool:
         return (self.path / "run.json").exists()
 
-    def manifest(self) -> dict[str, Any]:
-        return read_stored(self.path / "run.json", ("kind", "settings", "data"))
+    def request(self) -> Request:
+        path = self.path / "run.json"
+        stored = read_stored(path, ("kind", "settings", "data"))
+        with reading(path):
+            request = Request(stored["kind"], dict(stored["settings"]), dict(stored["data"]))
+            _ = request.error_key, request.settings["dropout"], request.settings["seed"]
+        return request
 
-    def result(self) -> dict[str, Any] | None:
-        """The result, or None if the run is unfinished."""
+    def result(self) -> Result | None:
+        """The result, checked against the metrics, or None if the run is unfinished."""
         path = self.path / "result.json"
-        return read_stored(path, ("settings", "data", "diverged")) if path.exists() else None
+        if not path.exists():
+            return None
+        stored, request = read_stored(path, ()), self.request()
+        with reading(path):
+            # A run that an older release began ends with the settings added since.
+            if not request.settings.items() <= dict(stored["settings"]).items():
+                raise ValueError("its settings are not those of run.json")
+            facts = {name: value for name, value in stored.items() if name not in _NOT_FACTS}
+            steps, diverged, error = stored["steps"], stored["diverged"], facts[request.error_key]
+            if not (is_number(steps) and (diverged is True or is_number(error))):
+                raise ValueError("its steps or its error is no number")
+            expected = stored["metrics_sha256"] if stored["format"] > 1 else None
+        result = Result(request, self.metrics(), steps, diverged, facts)
+        with reading(self.path / "metrics.jsonl"):
+            if not diverged and (not result.metrics or result.metrics[-1]["step"] != steps):
+                raise ValueError(f"it does not end at step {steps}, as result.json says")
+            if not diverged and result.error != error:
+                raise ValueError(f"its last error is not result.json's {error}")
+            if expected is None:
+                _check_format_1(result)
+            elif _hash(result.metrics) != expected:
+                raise ValueError("lines were lost or changed")
+        return result
 
-    def metrics(self) -> list[dict[str, Any]]:
+    def metrics(self) -> list[Line]:
         path = self.path / "metrics.jsonl"
         if not path.exists():
             return []
-        try:
-            return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
-        except ValueError as error:
-            raise InputError(
-                f"{path} is damaged ({error}). Restore it, or delete {self.path} to run it again."
-            ) from None
+        key = self.request().error_key
+        with reading(path):
+            lines = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
+            if not all(math.isfinite(line["step"] + line[key]) for line in lines):
+                raise ValueError(f"a step or {key} is not finite")
+        return lines
 
-    def write_metrics(self, lines: list[dict[str, Any]]) -> None:
-        """Replace the whole file, so that no interruption can tear or double a line."""
-        text = "".join(json.dumps(line, allow_nan=False) + "\n" for line in lines)
-        write_atomically(self.path / "metrics.jsonl", text)
 
-    def finish(self, outcome: dict[str, Any]) -> dict[str, Any]:
-        """Write and return the result: `outcome`, the manifest and the environment."""
-        result = {"format": FORMAT, **outcome, **self.manifest(), **describe_environment()}
-        write_json(self.path / "result.json", result)
-        return result
+def _check_format_1(result: Result) -> None:
+    """It has no hash, but its settings say how many lines there are, and all have the same keys."""
+    names = {name for line in result.metrics for name in line} | {"train_loss", "noise"}
+    for line in result.metrics:
+        if missing := names - line.keys():
+            raise KeyError(min(missing))
+    steps = [line["step"] for line in result.metrics]
+    count = min(result.request.settings["evaluations"], result.steps)
+    if steps != sorted(set(steps)) or not (result.diverged or len(steps) == count):
+        raise ValueError(f"it should have {count} lines in order of their steps")
+
+
+def _as_text(metrics: list[Line]) -> str:
+    return "".join(json.dumps(line, allow_nan=False) + "\n" for line in metrics)
+
+
+def _hash(metrics: list[Line]) -> str:
+    """Of the values, so that other line endings do no harm."""
+    return hashlib.sha256(_as_text(metrics).encode()).hexdigest()

@@ -1,14 +1,15 @@
 """The file that says what a folder is for, and the guards that follow from it."""
 
+import contextlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from edropout._errors import InputError
 from edropout._files import write_json
 
-FORMAT = 1
+FORMAT = 2
 """The version of everything in run and study folders."""
 
 
@@ -29,11 +30,28 @@ def claim_folder(
                 "Choose another --out, or move those away."
             )
         write_json(manifest, {"format": FORMAT, **content})
-    elif differences := differences_from(read_stored(manifest), content, defaults):
+        return
+    stored = read_stored(manifest)
+    with reading(manifest):
+        differences = differences_from(stored, content, defaults)
+    if differences:
         raise InputError(
             f"{folder} was started with other settings: {'; '.join(differences)}. "
             "Repeat the first command to resume it, or choose another --out."
         )
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report a missing key or an unusable value as damage to the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        cause = f"the key {error} is missing" if isinstance(error, KeyError) else error
+        remedy = "" if path.stem == "study" else f", or delete {path.parent} to run it again"
+        raise InputError(f"{path} is damaged: {cause}. Restore it{remedy}.") from None
 
 
 def read_stored(path: Path, keys: Iterable[str] = ("kind", "settings")) -> dict[str, Any]:
@@ -47,8 +65,6 @@ def read_stored(path: Path, keys: Iterable[str] = ("kind", "settings")) -> dict[
     except ValueError:
         content = None
     if not isinstance(content, dict) or not isinstance(content.get("format"), int):
-        content = {"format": 0}
-    if content["format"] <= FORMAT and not all(key in content for key in keys):
         raise InputError(
             f"{path} is damaged or was not written by edropout. Restore it or use another folder."
         )
@@ -57,7 +73,17 @@ def read_stored(path: Path, keys: Iterable[str] = ("kind", "settings")) -> dict[
             f"{path} has format {content['format']}; this version reads up to {FORMAT}. "
             "Upgrade edropout."
         )
-    return content
+    with reading(path):
+        return {key: content[key] for key in keys} | content
+
+
+def stored_setting(folder: Path, name: str) -> Any:
+    """The value that a run or study in the folder was started with, or None."""
+    for manifest in (folder / "run.json", folder / "study.json"):
+        if manifest.exists():
+            with reading(manifest):
+                return read_stored(manifest)["settings"].get(name)
+    return None
 
 
 def differences_from(
@@ -66,7 +92,7 @@ def differences_from(
     """Say how a stored manifest differs from the wanted one."""
     before, now = {**defaults, **stored["settings"]}, wanted["settings"]
     if stored.get("kind") != wanted["kind"]:
-        return [f"it holds a {stored.get('kind')} run, not a {wanted['kind']} one"]
+        return [f"its kind was {stored.get('kind')}, now {wanted['kind']}"]
     found = [
         f"{name} was {before.get(name)!r}, now {value!r}"
         for name, value in now.items()

@@ -1,144 +1,202 @@
 """The figures of a report, as PNG and PDF."""
 
 import io
+import itertools
+import math
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
 from edropout._files import write_atomically
-from edropout.study._plans import BASELINE, MATCHED
-from edropout.study._text import title_of
-from edropout.training._trainer import QUANTILES
+from edropout.runs import Line, Request
+from edropout.study._folder import PLOTS
+from edropout.study._report import Report
+from edropout.study._text import error_scale, setting_label, subjects
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-_METHOD_COLOUR = "#D55E00"
-_COLOURS = {"none": "#777777", BASELINE: "#0072B2", MATCHED: "#56B4E9", "uniform": "#E69F00"}
-_OTHER_COLOURS = ("#009E73", "#CC79A7", "#000000", "#B8A000")
+_BASELINE, _SUBJECT, _CONTROL = "#0072B2", "#D55E00", "#777777"
+_OTHERS = ("#009E73", "#E69F00", "#56B4E9", "#CC79A7", "#000000", "#B8A000")
+
+_Curves = Mapping[str, tuple[list[float], np.ndarray] | None]
 
 
-def plot_study(summary: dict[str, Any], folder: Path) -> list[Path]:
+@matplotlib.rc_context({"text.parse_math": False})
+def plot_study(report: Report, folder: Path) -> list[Path]:
     """Draw each figure that there is data for, and return the PNG files."""
-    settings, arms = summary["settings"], summary["arms"]
-    title = title_of(summary)
-    if settings["quick"]:
-        title += " (quick run: no evidence on the paper's claim)"
-    others = [arm for arm in arms if arm not in _COLOURS and arm != summary["method"]]
-    colours = _COLOURS | {summary["method"]: _METHOD_COLOUR}
-    colours |= {arm: _OTHER_COLOURS[i % len(_OTHER_COLOURS)] for i, arm in enumerate(others)}
-    curves = {name: arm["curves"] for name, arm in arms.items() if arm["curves"]}
-
-    figures = {}
-    if curves:
-        figures["curves"] = _learning_curves(curves, colours, "test", settings)
-    if len(settings["learning_rates"]) > 1 and any(arm["tuning"] for arm in arms.values()):
-        figures["step_sizes"] = _step_sizes(arms, colours, settings["learning_rates"])
-    if "probability_quantiles" in curves.get(summary["method"], {}):
-        figures["evolution"] = _evolution(curves, colours, summary["method"])
-    return [_save(figure, title, folder / name) for name, figure in figures.items()]
+    about, others = report.study.about, itertools.cycle(_OTHERS)
+    fixed = {arm.name: _SUBJECT for arm in subjects(report.study, report.arms)[:1]}
+    fixed |= {"none": _CONTROL, report.study.design.baseline: _BASELINE}
+    colours = {name: fixed.get(name) or next(others) for name in report.arms}
+    title = about.title + (f" (no verdict: {about.withheld})" if about.withheld else "")
+    files = []
+    for name, draw in zip(PLOTS, (_verdict, _learning, _tuning, _evolution), strict=True):
+        if figure := draw(report, colours):
+            files.append(_save(figure, title, colours, folder / name))
+    return files
 
 
-def plot_run(manifest: dict[str, Any], metrics: list[dict[str, Any]], folder: Path) -> Path:
+@matplotlib.rc_context({"text.parse_math": False})
+def plot_run(request: Request, metrics: list[Line], folder: Path) -> Path:
     """Draw one run's curves."""
-    arm, scored = (
-        manifest["settings"]["dropout"],
-        "test" if "test_error" in metrics[0] else "validation",
+    arm, steps = request.settings["dropout"], [line["step"] for line in metrics]
+    loss, error = (
+        {arm: (steps, np.array([[line.get(name) for line in metrics]], float))}
+        for name in ("train_loss", request.error_key)
     )
-    curve: dict[str, Any] = {"step": [line["step"] for line in metrics]}
-    for name in ("train_loss", f"{scored}_error"):
-        curve[name] = {"mean": [line[name] for line in metrics], "spread": 0.0}
-    figure = _learning_curves({arm: curve}, {arm: _METHOD_COLOUR}, scored, manifest["settings"])
-    return _save(figure, manifest["data"]["name"], folder / "curves")
+    scale, unit = (1, "") if request.kind == "custom" else (100, ", %")
+    label = request.error_key.replace("_", " ").capitalize() + unit
+    figure = _three_panels(loss, error, {arm: _SUBJECT}, "Training loss", label, scale)
+    _mark_cut(figure, request.settings)
+    return _save(figure, request.data.get("name", ""), {arm: _SUBJECT}, folder / "curves")
 
 
-def _learning_curves(
-    curves: dict[str, Any], colours: dict[str, str], scored: str, settings: dict[str, Any]
+def _curves(report: Report, metric: str | None = None) -> _Curves:
+    return {name: arm.curve(metric) for name, arm in report.arms.items()}
+
+
+def _verdict(report: Report, colours: dict[str, str]) -> Figure | None:
+    study, errors = report.study, _curves(report)
+    judged = [arm for arm in report.arms.values() if arm.verdicts and arm.gain]
+    if not (judged and any(errors.values())) or study.about.withheld:
+        return None
+    figure = Figure(figsize=(12, 4), layout="constrained")
+    curves, *panels = figure.subplots(1, 1 + len(study.design.claims))
+    scale, unit = error_scale(study)
+    _bands(curves, errors, colours, f"Test error{unit}", scale)
+    for axes, (claim, claimed) in zip(panels, study.design.claims.items(), strict=True):
+        for row, arm in enumerate(judged):
+            if estimate := arm.gain if claim == "better" else arm.saving:
+                ends = 100 * np.array([estimate.low, estimate.high], float)
+                bound = getattr(estimate, "reached", math.inf) < len(arm.pairs)
+                axes.plot(ends, [row, row], lw=2, color=colours[arm.name])
+                axes.plot(100 * estimate.mean, row, "<" if bound else "o", color=colours[arm.name])
+        axes.axvline(0, color=_BASELINE, lw=1)
+        axes.axvline(100 * claimed, color="black", ls="--", lw=1)
+        axes.set_yticks(range(len(judged)), [a.name if axes is panels[0] else "" for a in judged])
+        axes.set_ylim(len(judged) - 0.5, -0.5)
+        axes.set_title(f"{claim.title()}? Right of the dashed line is yes", fontsize=10)
+        saved = "Error" if claim == "better" else "Steps"
+        _label(axes, f"{saved} saved against {study.design.baseline}, % (95% interval)", "")
+    return figure
+
+
+def _learning(report: Report, colours: dict[str, str]) -> Figure | None:
+    errors, losses, name = _curves(report), _curves(report, "train_loss"), "Training loss"
+    if not any(errors.values()):
+        return None
+    if not any(losses.values()):
+        losses, name = _curves(report, "loss"), "Loss"
+    scale, unit = error_scale(report.study)
+    figure = _three_panels(losses, errors, colours, name, f"Test error{unit}", scale)
+    _mark_cut(figure, report.study.about.settings)
+    return figure
+
+
+def _three_panels(
+    losses: _Curves, errors: _Curves, colours: dict[str, str], loss: str, error: str, scale: float
 ) -> Figure:
     figure = Figure(figsize=(12, 4), layout="constrained")
-    loss, error, late = figure.subplots(1, 3)
-    _bands(loss, curves, colours, "train_loss", "Training loss")
-    _bands(error, curves, colours, f"{scored}_error", f"{scored.title()} error, %", scale=100)
-    steps = len(next(iter(curves.values()))["step"])
-    label = f"{scored.title()} error in the second half, %"
-    _bands(late, curves, colours, f"{scored}_error", label, scale=100, first=(steps - 1) // 2)
-    if 0 < settings.get("cut_at", 1) < 1:
-        cut = round(settings["cut_at"] * settings["steps"])
+    *first, whole, late = figure.subplots(1, 2 + any(losses.values()))
+    for axes in first:
+        _bands(axes, losses, colours, loss)
+    _bands(whole, errors, colours, error, scale)
+    _bands(late, errors, colours, f"{error}, in the second half", scale, second_half=True)
+    return figure
+
+
+def _mark_cut(figure: Figure, settings: Mapping[str, Any]) -> None:
+    if settings.get("schedule", "cut") == "cut" and 0 < settings.get("cut_at", 1) < 1:
         for axes in figure.axes:
-            axes.axvline(cut, color="black", ls=":", lw=1, label="step size cut")
-    _add_legend(figure, loss)
+            axes.axvline(settings["cut_at"] * settings["steps"], color="black", ls=":", lw=1)
+        figure.axes[0].set_title("The dotted line marks the cut of the step size", fontsize=9)
+
+
+def _tuning(report: Report, colours: dict[str, str]) -> Figure | None:
+    """For each setting, an arm's least error at each value, whatever its other settings."""
+    arms = [arm for arm in report.arms.values() if arm.tuning.tried]
+    varied = [name for name, values in report.study.design.grid.items() if len(values) > 1]
+    if not (arms and varied):
+        return None
+    figure = Figure(figsize=(11, 0.8 + 3.4 * len(varied)), layout="constrained")
+    scale, unit = error_scale(report.study)
+    for setting, row in zip(varied, figure.subplots(len(varied), 2, squeeze=False), strict=True):
+        own = [arm for arm in arms if len(arm.tuning.axes.get(setting, ())) > 1]
+        values = list(dict.fromkeys(value for arm in own for value in arm.tuning.axes[setting]))
+        values = sorted(values) if all(isinstance(v, int | float) for v in values) else values
+        best = []
+        for height, arm in enumerate(own):
+            least: dict[int, float] = {}
+            for point, runs in arm.tuning.tried.items():
+                place, error = values.index(dict(point)[setting]), np.mean([r.error for r in runs])
+                least[place] = min(least.get(place, math.inf), scale * float(error))
+            places, errors = np.array(sorted(least.items())).T
+            picked = [values[int(p)] == dict(arm.tuning.pick or ()).get(setting) for p in places]
+            best += [errors.min()] if errors.min() < math.inf else []
+            for axes in row:
+                axes.plot(places, errors, ".-", color=colours[arm.name])
+                axes.plot(
+                    places[picked], errors[picked], "o", ms=10, mfc="none", c=colours[arm.name]
+                )
+            failed, top = places[np.isinf(errors)], row[0].get_xaxis_transform()
+            heights = np.full(len(failed), 0.97 - 0.035 * height)
+            row[0].plot(failed, heights, "x", color=colours[arm.name], transform=top)
+        for axes, title in zip(
+            row, ("Circles are picked; crosses diverged", "Close up"), strict=True
+        ):
+            labels = [f"{value:g}" if isinstance(value, float) else str(value) for value in values]
+            axes.set_xticks(range(len(values)), labels, fontsize=8)
+            axes.set_title(title, fontsize=10)
+            _label(axes, setting_label(setting), f"Least validation error{unit}")
+        if best and (margin := max(max(best) - min(best), 0.05 * abs(min(best)))):
+            row[1].set_ylim(min(best) - margin / 4, max(best) + margin)
     return figure
 
 
-def _step_sizes(arms: dict[str, Any], colours: dict[str, str], grid: list[float]) -> Figure:
-    figure = Figure(figsize=(11, 4.4), layout="constrained")
-    whole, near_best = figure.subplots(1, 2)
-    best = []
-    for row, (name, arm) in enumerate(arms.items()):
-        steps = np.array([run["learning_rate"] for run in arm["tuning"]])
-        errors = 100 * np.array([run["validation_error"] for run in arm["tuning"]], float)
-        picked, diverged = steps == arm["learning_rate"], steps[np.isnan(errors)]
-        best += list(errors[picked & ~np.isnan(errors)])
-        for axes in (whole, near_best):
-            axes.plot(steps, errors, ".-", color=colours[name], label=name)
-            axes.plot(steps[picked], errors[picked], "o", ms=10, mfc="none", color=colours[name])
-        height = np.full(len(diverged), 0.97 - 0.035 * row)
-        whole.plot(
-            diverged, height, "x", color=colours[name], transform=whole.get_xaxis_transform()
-        )
-    for axes, title in ((whole, "Circles are picked; crosses diverged"), (near_best, "Close up")):
-        axes.set(xscale="log", xlim=(grid[0] / 1.4, grid[-1] * 1.4), xticks=grid, title=title)
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-        axes.xaxis.set_minor_formatter(NullFormatter())
-        _label(axes, "Step size", "Validation error, %")
-    if best:
-        margin = max(max(best) - min(best), 0.05 * min(best), 0.1)
-        near_best.set_ylim(min(best) - margin / 4, max(best) + margin)
-    _add_legend(figure, whole)
-    return figure
-
-
-def _evolution(curves: dict[str, Any], colours: dict[str, str], method: str) -> Figure:
+def _evolution(report: Report, colours: dict[str, str]) -> Figure | None:
+    method = report.study.about.method or ""
+    if not (found := _curves(report, "probability_quantiles").get(method)):
+        return None
     figure = Figure(figsize=(12, 4), layout="constrained")
     shares, noise, silent = figure.subplots(1, 3)
-    steps, quantiles = (
-        curves[method]["step"],
-        np.array(curves[method]["probability_quantiles"]["mean"]).T,
-    )
-    middle = len(QUANTILES) // 2
-    for low in range(middle):
-        shares.fill_between(
-            steps, quantiles[low], quantiles[-1 - low], color=colours[method], alpha=0.2, lw=0
-        )
-    shares.plot(steps, quantiles[middle], color=colours[method])
+    steps, quantiles = found[0], found[1].mean(0).T
+    for low in range(len(quantiles) // 2):
+        band = quantiles[low], quantiles[-1 - low]
+        shares.fill_between(steps, *band, color=colours[method], alpha=0.2, lw=0)
+    shares.plot(steps, quantiles[len(quantiles) // 2], color=colours[method])
     shares.axhline(1, color="black", ls=":", lw=1)
     shares.set_title(f"{method}: median, 25-75%, 10-90% and all units", fontsize=9)
     _label(shares, "Step", "Probability over the uniform one")
     shares.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    _bands(noise, curves, colours, "noise", "Noise, E‖y‖² / E‖x‖²")
-    _bands(silent, curves, colours, "silent", "Silent units, %", scale=100)
-    _add_legend(figure, noise)
+    _bands(noise, _curves(report, "noise"), colours, "Noise, E‖y‖² / E‖x‖²")
+    _bands(silent, _curves(report, "silent"), colours, "Silent units, %", 100)
     return figure
 
 
 def _bands(
     axes: Axes,
-    curves: dict[str, Any],
+    curves: _Curves,
     colours: dict[str, str],
-    metric: str,
     label: str,
     scale: float = 1,
-    first: int = 0,
+    second_half: bool = False,
 ) -> None:
     """Each arm's mean over seeds, with a band of one standard deviation."""
     for name, curve in curves.items():
-        steps = curve["step"][first:]
-        mean, spread = (scale * np.array(curve[metric][key]) for key in ("mean", "spread"))
-        axes.plot(steps, mean[first:], ".-", ms=3, color=colours[name], label=name)
-        low, high = np.maximum(mean - spread, 0)[first:], (mean + spread)[first:]
-        axes.fill_between(steps, low, high, color=colours[name], alpha=0.15, lw=0)
+        if curve and curve[1].ndim == 2:
+            first = (len(curve[0]) - 1) // 2 if second_half else 0
+            steps, rows = curve[0][first:], scale * curve[1][:, first:]
+            mean, spread = rows.mean(0), rows.std(0, ddof=int(len(rows) > 1))
+            axes.plot(steps, mean, ".-", ms=3, color=colours[name])
+            band = np.maximum(mean - spread, min(rows.min(), 0)), mean + spread
+            axes.fill_between(steps, *band, color=colours[name], alpha=0.15, lw=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     _label(axes, "Step", label)
 
@@ -149,15 +207,14 @@ def _label(axes: Axes, across: str, up: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _add_legend(figure: Figure, source: Axes) -> None:
-    handles, labels = source.get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=5, frameon=False)
-
-
-def _save(figure: Figure, title: str, stem: Path) -> Path:
-    figure.suptitle(title, parse_math=False)
+def _save(figure: Figure, title: str, colours: dict[str, str], stem: Path) -> Path:
+    figure.suptitle(title.encode(errors="replace").decode())
+    handles = [Line2D([], [], color=colour) for colour in colours.values()]
+    figure.legend(handles, list(colours), loc="outside lower center", ncols=5, frameon=False)
     for kind in ("pdf", "png"):
         buffer = io.BytesIO()
-        figure.savefig(buffer, format=kind, dpi=130)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in another script
+            figure.savefig(buffer, format=kind, dpi=130)
         write_atomically(stem.with_suffix(f".{kind}"), buffer.getvalue())
     return stem.with_suffix(".png")

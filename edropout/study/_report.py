@@ -1,71 +1,64 @@
-"""Writing a study's summary.json, summary.md and plots.
-
-Matplotlib is imported on first use, so that no run's first step waits for it.
-"""
+"""What `compare` returns."""
 
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
-from edropout._errors import InputError
-from edropout._files import write_atomically, write_json
-from edropout.runs import RunFolder, locked
-from edropout.study._folder import StudyFolder
-from edropout.study._summary import summarize
-from edropout.study._text import RULE, Section, as_markdown, describe
+from edropout.study._analysis import Study, analyse
+from edropout.study._formats import as_html, as_plain_text
+from edropout.study._text import Section, describe
 
 
-def write_report(path: Path) -> tuple[list[Section], list[Path]]:
-    """Report on whatever has finished. Return a section for each data set, and the files."""
-    folder = StudyFolder(path)
-    if not folder.started:
-        inside = [
-            str(found.parent)
-            for name in ("study", "run")
-            for found in sorted(path.glob(f"*/{name}.json"))
-        ]
-        remedy = f"one of: {', '.join(inside)}" if inside else "the --out of an earlier command"
-        raise InputError(f"{path} is no study and no run. Pass {remedy}.")
-    # Under the lock, the job that writes last has seen every run that finished before it.
-    with locked(path, wait=True):
-        manifest = folder.manifest()
-        if manifest["kind"] != "collection":
-            parts = [_write_one(folder)]
-        else:
-            parts = [_write_one(member) for member in folder.members()]
-            _write_files(path, manifest | {"studies": [summary for summary, _ in parts]}, parts)
-    plots = [plot for _, plots in parts for plot in plots]
-    return [describe(summary) for summary, _ in parts], [
-        path / "summary.md",
-        path / "summary.json",
-        *plots,
-    ]
+class Report:
+    """The outcome of a study. Print it, or let a notebook show it.
 
+    Attributes:
+        picks: each arm's chosen settings.
+        verdicts: for each arm but the baseline, the verdict on each claim.
+        files: what was written, if there is a folder.
+    """
 
-def plot_run_folder(run: RunFolder) -> Path | None:
-    """Draw a single run's curves, if it has any yet."""
-    from edropout.study._plots import plot_run
+    def __init__(self, study: Study) -> None:
+        self.study, self.arms = study, analyse(study)
+        self.files: list[Path] = []
+        self.picks = {
+            name: study.design.settings(arm.tuning.pick)
+            for name, arm in self.arms.items()
+            if arm.tuning.pick is not None
+        }
+        self.verdicts = {
+            name: {claim: found.verdict for claim, found in arm.verdicts.items()}
+            for name, arm in self.arms.items()
+            if name != study.design.baseline
+        }
 
-    metrics = run.metrics()
-    return plot_run(run.manifest(), metrics, run.path) if metrics else None
+    def rows(self) -> list[dict[str, Any]]:
+        """A flat dict for each arm, as in summary.csv. What is not known yet is None."""
+        rows = []
+        for name, arm in self.arms.items():
+            row: dict[str, Any] = {"arm": name, "error": arm.mean_error}
+            for measure, estimate in (("gain", arm.gain), ("steps_saved", arm.saving)):
+                for suffix, end in (("", "mean"), ("_low", "low"), ("_high", "high")):
+                    row[measure + suffix] = getattr(estimate, end, None)
+            row |= {
+                "error_spread": arm.error_spread,
+                "seeds": len(arm.finals),
+                "diverged": len(arm.diverged),
+                "at_edge": ", ".join(arm.tuning.edges),
+            }
+            for claim in self.study.design.claims:
+                row[claim] = self.verdicts.get(name, {}).get(claim)
+            for setting in self.study.design.grid:
+                column = f"picked_{setting}" if setting in row else setting
+                row[column] = self.picks.get(name, {}).get(setting)
+            rows.append(row)
+        return rows
 
+    @property
+    def section(self) -> Section:
+        return describe(self.study, self.arms)
 
-_Part = tuple[dict[str, Any], list[Path]]
+    def __repr__(self) -> str:
+        return as_plain_text(self.section)
 
-
-def _write_one(folder: StudyFolder) -> _Part:
-    from edropout.study._plots import plot_study
-
-    summary = summarize(folder)
-    part = summary, plot_study(summary, folder.path)
-    _write_files(folder.path, summary, [part])
-    return part
-
-
-def _write_files(path: Path, content: dict[str, Any], parts: list[_Part]) -> None:
-    write_json(path / "summary.json", content)
-    sections = [
-        as_markdown(describe(summary), [quote(plot.relative_to(path).as_posix()) for plot in plots])
-        for summary, plots in parts
-    ]
-    write_atomically(path / "summary.md", "".join(sections) + RULE + "\n")
+    def _repr_html_(self) -> str:
+        return as_html(self.section)

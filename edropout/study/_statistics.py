@@ -1,96 +1,118 @@
-"""Paired comparisons with standard dropout, and the rule that turns them into verdicts."""
+"""Paired comparisons with the baseline, and the rule that turns them into verdicts."""
 
 import math
+import statistics
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import special
 
-CLAIMED_GAIN, CLAIMED_SAVING = 0.1, 0.5
+from edropout.runs import Result
+
 MIN_SEEDS, MIN_EVALUATIONS = 3, 5
+TARGET_SHARE = 0.95
 SUPPORTED, NOT_SUPPORTED, UNDECIDED = "supported", "not supported", "too little evidence"
+
+Pairs = Sequence[tuple[Result, Result]]
+"""An arm's run and the baseline's, for each seed that both have."""
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """One finished run on the test set. A diverged one counts as wrong on every example."""
+class Interval:
+    """A mean and its 95% interval, which takes two values or more."""
 
-    error: float
-    diverged: bool
-    length: int
-    seconds_per_step: float
-    metrics: list[dict[str, Any]]
-
-    def steps_to(self, target: float) -> int | None:
-        """The first evaluation at or under the target error."""
-        if self.diverged:
-            return None
-        return next((line["step"] for line in self.metrics if line["test_error"] <= target), None)
-
-    @property
-    def midway_error(self) -> float:
-        half = (line["test_error"] for line in self.metrics if 2 * line["step"] >= self.length)
-        return next(half, self.error)
+    mean: float
+    low: float | None
+    high: float | None
 
 
-def interval(values: list[float]) -> dict[str, float | None]:
-    """The mean, and Student's 95% interval where there are two values or more."""
-    mean = float(np.mean(values))
+@dataclass(frozen=True)
+class Saving(Interval):
+    """The share of steps saved. `steps` and `seconds` are the means of those that `reached`."""
+
+    reached: int
+    steps: float | None
+    seconds: float | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    verdict: str
+    reason: str
+
+
+def interval(values: Sequence[float]) -> Interval:
+    mean = statistics.fmean(values)
     if len(values) < 2:
-        return {"mean": mean, "low": None, "high": None}
+        return Interval(mean, None, None)
     error = np.std(values, ddof=1) / math.sqrt(len(values))
     margin = float(special.stdtrit(len(values) - 1, 0.975) * error)
-    return {"mean": mean, "low": mean - margin, "high": mean + margin}
+    return Interval(mean, mean - margin, mean + margin)
 
 
-def relative_gain(pairs: list[tuple[Outcome, Outcome]]) -> dict[str, Any] | None:
-    """How much of the baseline's mean error an arm removes, given (arm, baseline) for each seed."""
-    scale = float(np.mean([baseline.error for _, baseline in pairs]))
-    if not scale:
+def relative_gain(errors: Sequence[tuple[float, float]]) -> Interval | None:
+    """How much of the baseline's mean error an arm removes, given both errors for each seed."""
+    scale = abs(statistics.fmean(baseline for _, baseline in errors)) if errors else 0
+    return interval([(baseline - own) / scale for own, baseline in errors]) if scale else None
+
+
+def nearly_final_error(run: Result) -> float:
+    """Where a run has made most of its improvement. Its very last error is too much luck."""
+    return run.error + (1 - TARGET_SHARE) * max(run.errors[0] - run.error, 0)
+
+
+def midway_error(run: Result) -> float:
+    lines = zip(run.metrics, run.errors, strict=True)
+    return next(error for line, error in lines if 2 * line["step"] >= run.steps)
+
+
+def steps_to(run: Result, target: float) -> float | None:
+    """The step from which the evaluations at or under the target most outnumber the others.
+
+    They must lead by two, so a lone dip reaches nothing, and a lone spike undoes nothing.
+    """
+    if run.diverged:
         return None
-    return interval([(baseline.error - own.error) / scale for own, baseline in pairs])
+    leads = np.cumsum(np.where(np.array(run.errors[::-1]) <= target, 1, -1))
+    return run.metrics[-1 - int(leads.argmax())]["step"] if leads.max() >= 2 else None
 
 
-def step_saving(pairs: list[tuple[Outcome, Outcome]], target: str) -> dict[str, Any] | None:
-    """The share of steps saved in reaching the same seed's baseline `error` or `midway_error`.
+def step_saving(pairs: Pairs, target_of: Callable[[Result], float]) -> Saving | None:
+    """The share of steps saved in reaching a target that the same seed's baseline sets.
 
     A run that never gets there counts its whole length, so the saving is then an upper bound.
     """
-    if any(baseline.diverged for _, baseline in pairs):
+    if not pairs or any(baseline.diverged for _, baseline in pairs):
         return None
     log_ratios, steps, seconds = [], [], []
     for own, baseline in pairs:
-        goal = getattr(baseline, target)
-        needed = own.steps_to(goal)
-        log_ratios.append(math.log((needed or baseline.length) / (baseline.steps_to(goal) or 1)))
-        if needed:
+        needed, usual = (steps_to(run, target_of(baseline)) for run in (own, baseline))
+        if needed is not None:
             steps.append(needed)
-            seconds.append(needed * own.seconds_per_step)
-    saving = {k: None if v is None else 1 - math.exp(v) for k, v in interval(log_ratios).items()}
-    return {
-        "mean": saving["mean"],
-        "low": saving["high"],
-        "high": saving["low"],
-        "reached": len(steps),
-        "steps": float(np.mean(steps)) if steps else None,
-        "seconds": float(np.mean(seconds)) if steps else None,
-    }
+            if "seconds_per_step" in own.facts:
+                seconds.append(needed * own.facts["seconds_per_step"])
+        # A run that is there at step 0 counts the baseline's first step after that.
+        least = next((line["step"] for line in baseline.metrics if line["step"]), 1)
+        ours = max(own.steps, baseline.steps) if needed is None else needed
+        theirs = baseline.steps if usual is None else usual
+        log_ratios.append(math.log((ours or least) / (theirs or least)))
+    logs = interval(log_ratios)
+    low, high = (None if end is None else 1 - math.exp(end) for end in (logs.high, logs.low))
+    means = (statistics.fmean(values) if values else None for values in (steps, seconds))
+    return Saving(1 - math.exp(logs.mean), low, high, len(steps), *means)
 
 
-def judge(estimate: dict[str, Any] | None, claimed: float, pairs: int) -> tuple[str, str]:
-    """Return the verdict on "over `claimed`", and its reason."""
-    if pairs < MIN_SEEDS:
-        return UNDECIDED, f"it takes {MIN_SEEDS} paired seeds, and there are {pairs}"
-    if estimate is None:
-        return UNDECIDED, "standard dropout made no errors to improve on"
-    span = f"the 95% interval, {estimate['low']:+.1%} to {estimate['high']:+.1%},"
-    if missed := pairs - estimate.get("reached", pairs):
-        never = f"{missed} of {pairs} seeds never reached standard dropout's final error"
-        word = NOT_SUPPORTED if estimate["high"] < claimed else UNDECIDED
-        return word, f"{never}, and the saving is at most {estimate['high']:.0%}"
-    if estimate["high"] < claimed:
-        return NOT_SUPPORTED, f"{span} lies below {claimed:.0%}"
-    if estimate["low"] > claimed:
-        return SUPPORTED, f"{span} lies above {claimed:.0%}"
-    return UNDECIDED, f"{span} includes {claimed:.0%}"
+def judge(estimate: Interval, claimed: float, pairs: int) -> Verdict:
+    """The verdict on "over `claimed`", from the interval alone."""
+    assert estimate.low is not None and estimate.high is not None
+    if isinstance(estimate, Saving) and estimate.reached < pairs:
+        never = f"{pairs - estimate.reached} of {pairs} seeds never reached the target"
+        word = NOT_SUPPORTED if estimate.high <= claimed else UNDECIDED
+        return Verdict(word, f"{never}, and the saving is at most {estimate.high:.0%}")
+    span = f"the 95% interval, {estimate.low:+.1%} to {estimate.high:+.1%},"
+    if estimate.high <= claimed:
+        return Verdict(NOT_SUPPORTED, f"{span} does not reach above {100 * claimed:g}%")
+    if estimate.low > claimed:
+        return Verdict(SUPPORTED, f"{span} lies above {100 * claimed:g}%")
+    return Verdict(UNDECIDED, f"{span} includes {100 * claimed:g}%")

@@ -1,183 +1,255 @@
-"""A summary in words and tables, ready for Markdown or a terminal."""
+"""A study in words and tables, with no markup."""
 
-import re
+import statistics
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from edropout.study._plans import BASELINE, MATCHED, STUDIES
-from edropout.study._statistics import MIN_SEEDS
+from edropout.study._analysis import ArmReport, Study
+from edropout.study._design import TUNED, Point
+from edropout.study._statistics import (
+    MIN_SEEDS,
+    NOT_SUPPORTED,
+    SUPPORTED,
+    TARGET_SHARE,
+    Interval,
+    midway_error,
+    step_saving,
+)
 
 RULE = (
     "Rule: a claim is supported if the whole 95% interval (Student's t over paired seeds) lies "
-    "above it, and not supported if it lies below. Otherwise there is too little evidence, as "
-    f"there is with under {MIN_SEEDS} seeds or if the losing arm is not properly tuned. Better "
-    "means a lower final test error, relative to standard dropout's. Faster means fewer steps to "
-    "reach the final error of standard dropout's run with the same seed. A run that never does "
-    "counts its whole length, so ≤ marks an upper bound. The midway column does the same for "
-    "standard dropout's error at half time."
+    "above it, and not supported if none of it does, or if the arm diverged. Otherwise there is "
+    f"too little evidence, as there is with under {MIN_SEEDS} seeds or if the losing arm's pick is "
+    "at an edge, or if a win does not hold at equal settings. "
+    "Better means a lower final test error, relative to the baseline's. Faster means "
+    f"fewer steps to reach the target and stay there. The target is {TARGET_SHARE:.0%} of the way "
+    "from the baseline's first error to its last, with the same seed; midway, it is the baseline's "
+    "error at half time. A run that never gets there counts its whole length, so ≤ marks a bound."
 )
+_VERBS = {SUPPORTED: "is", NOT_SUPPORTED: "is not"}
 
 _Row = dict[str, str]
+_Arms = Mapping[str, ArmReport]
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
 
 
 @dataclass(frozen=True)
 class Section:
-    """One study's report as plain text. Each table starts with its header row."""
+    """One study's report, in the order that it is read."""
 
     title: str
-    introduction: list[str]
-    tables: list[list[list[str]]]
-    notes: list[str]
+    answers: list[str]
     verdicts: list[str]
-    quick: bool
+    tables: list[Table]
+    notes: list[str]
 
 
-def describe(summary: dict[str, Any]) -> Section:
-    settings, arms = summary["settings"], summary["arms"]
-    tables = [[_error_row(name, arm, settings["quick"]) for name, arm in arms.items()]]
-    if not settings["quick"]:
-        tables.append(
-            [_speed_row(name, arm) for name, arm in arms.items() if arm["to_final_error"]]
-        )
+def describe(study: Study, arms: _Arms) -> Section:
+    judged = subjects(study, arms)
+    tables = {
+        "Test error": [_error_row(study, arm) for arm in arms.values()],
+        "Speed": [
+            _speed_row(study, arm)
+            for arm in arms.values()
+            if arm.saving and arm.saving.low is not None
+        ],
+        "At equal settings, on validation data with one seed": _equal_rows(study, arms),
+    }
     return Section(
-        title=title_of(summary),
-        introduction=_introduction(summary),
-        tables=[_without_empty_columns(rows) for rows in tables if rows],
-        notes=_notes(summary),
-        verdicts=_verdicts(summary),
-        quick=settings["quick"],
+        title=study.about.title,
+        answers=[_answer(study, arm, arms) for arm in judged]
+        or ["There is nothing to compare yet."],
+        verdicts=[
+            f'Verdict on the claim "{claim_label(study, claim)}" for {arm.name}: {found.verdict} '
+            f"({found.reason})."
+            for arm in judged
+            for claim, found in arm.verdicts.items()
+            if not study.about.withheld
+        ],
+        tables=[_table(caption, rows) for caption, rows in tables.items() if rows],
+        notes=[*_data_notes(study), *study.about.notes, *_notes(study, arms)],
     )
 
 
-def title_of(summary: dict[str, Any]) -> str:
-    study, data = summary["settings"]["study"], summary["data"]["name"]
-    return f"The {study} study" + ("" if data == study else f" on {data}")
+def subjects(study: Study, arms: _Arms) -> list[ArmReport]:
+    """The arms that the report is about. Leaving dropout out is a control, unless it is all."""
+    if study.about.method and study.about.method in arms:
+        return [arms[study.about.method]]
+    others = [arm for name, arm in arms.items() if name != study.design.baseline]
+    return [arm for arm in others if study.design.arms[arm.name] == TUNED] or others
 
 
-def _verdicts(summary: dict[str, Any]) -> list[str]:
-    if summary["settings"]["quick"]:
-        return ["Verdict: too little evidence. A quick run is no evidence on the paper's claim."]
-    return [
-        f'Verdict on the claim "{claim}" for {summary["method"]}: {found["verdict"]} '
-        f"({found['reason']})."
-        for claim, found in summary["verdicts"].items()
-    ]
+def claim_label(study: Study, claim: str) -> str:
+    gain = study.design.claims[claim]
+    return f"over {100 * gain:g}% {claim}" if gain else claim
 
 
-def _introduction(summary: dict[str, Any]) -> list[str]:
-    settings, data = summary["settings"], summary["data"]
-    unit = "steps" if "steps" in settings else "epochs"
-    length = f"{settings[unit]:,} {unit.removesuffix('s') if settings[unit] == 1 else unit}"
-    subset = ", a subset of the published set" if data.get("complete") is False else ""
-    devices = " and ".join(summary["devices"]) or "no device yet"
-    lines = [
-        f"{data['train_size']:,} training and {data['test_size']:,} test examples{subset}; "
-        f"{length} a run; on {devices}."
-    ]
-    if settings["quick"]:
-        return lines
-    usual = vars(STUDIES[settings["study"]].settings) if settings["study"] in STUDIES else {}
-    changes = [
-        f"{name} = {value}"
-        for name, value in settings.items()
-        if usual.get(name, value) not in (value, "auto")
-    ]
-    return [*lines, f"Changed from the full study: {', '.join(changes)}."] if changes else lines
+def setting_label(name: str) -> str:
+    return {"learning_rate": "Step size", "rate": "Rate"}.get(name, name)
 
 
-def _error_row(name: str, arm: dict[str, Any], quick: bool) -> _Row:
-    step, curves = arm["learning_rate"], arm["curves"]
-    error = _percent(arm["mean_error"], 2)
-    if arm["error_spread"] is not None:
-        error += f" ± {_percent(arm['error_spread'], 2)}"
-    noise = curves.get("noise", {}).get("mean")
-    return {
-        "Arm": name,
-        "Step size": "-" if step is None else f"{step:g}{' (edge)' if arm['at_edge'] else ''}",
-        "Seeds": str(len(arm["seeds"])),
-        "Test error, %": error,
-        "Gain over standard, %": "-" if quick or name == BASELINE else _estimate(arm["gain"], 1),
-        "Mean noise": f"{sum(noise) / len(noise):.2f}" if noise else "-",
-        "Silent, %": _percent(curves["silent"]["mean"][-1], 0) if "silent" in curves else "-",
+def error_scale(study: Study) -> tuple[int, str]:
+    """Only our own runs are known to give an error rate."""
+    return (1, "") if study.about.kind == "custom study" else (100, ", %")
+
+
+def _answer(study: Study, arm: ArmReport, arms: _Arms) -> str:
+    baseline = arms.get(study.design.baseline)
+    reasons = {found.reason for found in arm.verdicts.values()}
+    if study.about.withheld or len(arm.pairs) < MIN_SEEDS or not reasons:
+        answer = f"There is no verdict on {arm.name}: {min(reasons, default='no claim was made')}."
+    else:
+        phrases = [
+            f"{_VERBS.get(found.verdict, 'may or may not be')} {claim_label(study, claim)}"
+            for claim, found in arm.verdicts.items()
+        ]
+        phrases[0] += f" than {study.design.baseline}"
+        answer = f"The arm {arm.name} {', and '.join(phrases)}."
+    if baseline is None or not arm.pairs:
+        return answer
+    unit = "%" if error_scale(study)[1] else ""
+    own, usual = (_error(study, each.mean_error) + unit for each in (arm, baseline))
+    return f"{answer} Its test error is {own}, against {usual} for {baseline.name}."
+
+
+def _error_row(study: Study, arm: ArmReport) -> _Row:
+    row, pick = {"Arm": arm.name}, dict(arm.tuning.pick or ())
+    for name in study.design.grid:
+        edge = " (edge)" if name in arm.tuning.edges else ""
+        row[setting_label(name)] = _value(pick[name]) + edge if name in pick else "-"
+    spread = "" if arm.error_spread is None else f" ± {_error(study, arm.error_spread)}"
+    compared = arm.name != study.design.baseline and (
+        len(arm.pairs) > 1 or not study.about.withheld
+    )
+    noise, silent = arm.curve("noise"), arm.curve("silent")
+    return row | {
+        "Seeds": str(len(arm.finals)),
+        f"Test error{error_scale(study)[1]}": _error(study, arm.mean_error) + spread,
+        f"Gain over {study.design.baseline}, %": _estimate(arm.gain if compared else None, 1),
+        "Mean noise": f"{noise[1].mean():.2f}" if noise else "-",
+        "Silent, %": f"{100 * silent[1][:, -1].mean():.0f}" if silent else "-",
     }
 
 
-def _speed_row(name: str, arm: dict[str, Any]) -> _Row:
-    final = arm["to_final_error"]
-    steps, seconds = final["steps"], final["seconds"]
-
-    def saving(estimate: dict[str, Any]) -> str:
-        bound = "≤ " if estimate["reached"] < arm["pairs"] else ""
-        return "-" if name == BASELINE else bound + _estimate(estimate, 0)
-
-    return {
-        "Arm": name,
-        "Seeds at standard's final error": f"{final['reached']} of {arm['pairs']}",
-        "Steps": f"{steps:,.0f}" if steps else "-",
-        "Seconds": f"{seconds:{',.0f' if seconds >= 10 else '.2g'}}" if steps else "-",
-        "Steps saved, %": saving(final),
-        "Saved midway, %": saving(arm["to_midway_error"]),
+def _speed_row(study: Study, arm: ArmReport) -> _Row:
+    assert arm.saving
+    steps, seconds = arm.saving.steps, arm.saving.seconds
+    row = {
+        "Arm": arm.name,
+        "Seeds at the target": f"{arm.saving.reached} of {len(arm.pairs)}",
+        "Steps": "-" if steps is None else f"{steps:,.0f}",
+        "Seconds": f"{seconds:{',.0f' if seconds >= 10 else '.2g'}}" if seconds else "-",
     }
+    midway = step_saving(arm.pairs, midway_error)
+    for column, saving in (("Steps saved, %", arm.saving), ("Saved midway, %", midway)):
+        bound = "≤ " if saving and saving.reached < len(arm.pairs) else ""
+        row[column] = "-" if arm.name == study.design.baseline else bound + _estimate(saving, 0)
+    return row
 
 
-def _without_empty_columns(rows: list[_Row]) -> list[list[str]]:
-    header = [name for name in rows[0] if any(row[name] != "-" for row in rows)]
-    return [header, *([row[name] for name in header] for row in rows)]
+def _equal_rows(study: Study, arms: _Arms) -> list[_Row]:
+    """The method beside the baseline at each point, and at their picks for a fast descent."""
+    pair = [arms.get(name or "") for name in (study.design.baseline, study.about.method)]
+    if (
+        not (pair[0] and pair[1])
+        or sum(len(each) > 1 for each in pair[0].tuning.axes.values()) != 1
+    ):
+        return []
+    firsts = [{point: runs[0] for point, runs in arm.tuning.tried.items()} for arm in pair if arm]
+    varied = next(name for name, values in pair[0].tuning.axes.items() if len(values) > 1)
 
+    def row(label: str, *points: Point) -> _Row:
+        usual, own = (runs[point] for runs, point in zip(firsts, points, strict=True))
+        sound = not (usual.diverged or own.diverged) and usual.error
+        cells = ("diverged" if run.diverged else _error(study, run.error) for run in (usual, own))
+        names = (f"{arm.name}{error_scale(study)[1]}" for arm in pair if arm)
+        gain = f"{100 * (1 - own.error / usual.error):.1f}" if sound else "-"
+        return {
+            setting_label(varied): label,
+            **dict(zip(names, cells, strict=True)),
+            "Gain, %": gain,
+        }
 
-def _notes(summary: dict[str, Any]) -> list[str]:
-    arms, grid_size = summary["arms"], len(summary["settings"]["learning_rates"])
-    notes = [
-        f"One test example is {100 / summary['data']['test_size']:.2g} points of error.",
-        "Noise is the factor by which dropout raises its input's mean square; 1 is none.",
+    rows = [row(_value(dict(p)[varied]), p, p) for p in sorted(firsts[0].keys() & firsts[1])]
+    areas = [
+        {point: statistics.fmean(run.errors) for point, run in runs.items() if not run.diverged}
+        for runs in firsts
     ]
-    if any("silent" in arm["curves"] for arm in arms.values()):
-        notes.append("Silent units are those of the dropout layer that end as zero on every image.")
-    if any(len(arm["seeds"]) > 1 for arm in arms.values()):
-        notes.append("± is the standard deviation over seeds; brackets hold 95% intervals.")
-    if grid_size == 1:
-        notes.append("The step size was given, not tuned.")
-    if any(arm["at_edge"] for arm in arms.values()):
-        notes.append(
-            "(edge): the best step size may lie beyond the grid. Try wider --learning-rates in a "
-            "new --out."
+    if all(areas) and not (pair[0].tuning.missing or pair[1].tuning.missing):
+        fastest = [min(area, key=area.__getitem__) for area in areas]
+        values = " and ".join(_value(dict(point)[varied]) for point in fastest)
+        rows.append(row(f"lowest mean along the curve: {values}", *fastest))
+    return rows
+
+
+def _data_notes(study: Study) -> Iterator[str]:
+    """What the runs say that they used, which may be less than the data set holds."""
+
+    def found(name: str, split: str | None = None) -> str:
+        runs = (run for key, run in study.results.items() if split in (None, key.split))
+        values = {run.facts[name] for run in runs if run.facts.get(name)}
+        return " and ".join(sorted(f"{v:,}" if isinstance(v, int) else str(v) for v in values))
+
+    for split, runs in (("test", "Final"), ("validation", "Tuning")):
+        if (trained := found("trained_on", split)) and (scored := found("scored_on", split)):
+            yield f"{runs} runs trained on {trained} examples and scored {scored} {split} ones."
+    if device := found("device"):
+        yield f"They ran on {device}" + (
+            f", at commit {found('commit')}." if found("commit") else "."
         )
-    if (rate := arms.get(MATCHED, {}).get("rate")) is not None:
-        notes.append(f"{MATCHED} is standard dropout at rate {rate:g}.")
+
+
+def _notes(study: Study, arms: _Arms) -> Iterator[str]:
+    if any(arm.curve("noise") for arm in arms.values()):
+        yield "Noise is the factor by which dropout raises its input's mean square; 1 is none."
+    if any(arm.curve("silent") for arm in arms.values()):
+        yield "Silent units are those of the dropout layer that end as zero on every example."
+    if any(len(arm.finals) > 1 for arm in arms.values()):
+        yield "± is the standard deviation over seeds; brackets hold 95% intervals."
+    if all(len(values) == 1 for values in study.design.grid.values()):
+        yield "Nothing was tuned, so all this holds only at the given settings."
+    elif not study.design.repeat_ties:
+        yield "Each pick rests on one seed, since near-ties were not repeated."
+    if any(arm.tuning.edges for arm in arms.values()):
+        yield "(edge): a better value may lie beyond the grid. Add one; the folder is reused."
     for name, arm in arms.items():
-        if steps := [f"{run['learning_rate']:g}" for run in arm["tuning"] if run["diverged"]]:
-            notes.append(f"{name} diverged in tuning at step size {', '.join(steps)}.")
-        if seeds := ", ".join(map(str, arm["diverged"])):
-            notes.append(f"{name} diverged with seed {seeds}, which counts as 100% error.")
-        if arm["unfinished"] or not arm["seeds"]:
-            notes.append(f"{name} has unfinished runs.")
-    return notes
+        for setting, values in arm.tuning.axes.items():
+            if added := [_value(v) for v in values if v not in study.design.axes(name)[setting]]:
+                yield f"{name} was best at an edge, so its {setting} went on to {', '.join(added)}."
+        if failed := sum(any(run.diverged for run in runs) for runs in arm.tuning.tried.values()):
+            yield f"{name} diverged at {failed} of its {len(arm.tuning.tried)} points in tuning."
+        if seeds := ", ".join(map(str, arm.diverged)):
+            worst = _error(study, arm.errors[arm.diverged[0]])
+            yield f"{name} diverged with seed {seeds}, which counts as an error of {worst}."
+        if arm.unfinished or not arm.finals:
+            yield f"{name} has unfinished runs."
 
 
-def _percent(fraction: float | None, digits: int) -> str:
-    return "-" if fraction is None else f"{100 * fraction:.{digits}f}"
+def _table(caption: str, rows: list[_Row]) -> Table:
+    header = [name for name in rows[0] if any(row[name] != "-" for row in rows)]
+    return Table(caption, header, [[row[name] for name in header] for row in rows])
 
 
-def _estimate(estimate: dict[str, Any] | None, digits: int) -> str:
+def _value(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(getattr(value, "__name__", value))
+
+
+def _error(study: Study, error: float | None) -> str:
+    if error is None:
+        return "-"
+    return f"{100 * error:.2f}" if error_scale(study)[1] else f"{error:.4g}"
+
+
+def _estimate(estimate: Interval | None, digits: int) -> str:
     if estimate is None:
         return "-"
-    mean, low, high = (_percent(estimate[key], digits) for key in ("mean", "low", "high"))
-    return mean if estimate["low"] is None else f"{mean} ({low} to {high})"
-
-
-def as_markdown(section: Section, plots: list[str]) -> str:
-    """`plots` are links, already quoted for a URL."""
-    blocks = [f"# {_escape(section.title)}", *map(_escape, section.introduction)]
-    blocks.append("\n".join(f"- **{_escape(line)}**" for line in section.verdicts))
-    for header, *rows in section.tables:
-        lines = [list(map(_escape, row)) for row in (header, *rows)]
-        lines.insert(1, ["---"] * len(header))
-        blocks.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
-    blocks.append("\n".join(f"- {_escape(note)}" for note in section.notes))
-    blocks += [f"![plot]({link})" for link in plots]
-    return "\n\n".join(filter(None, blocks)) + "\n\n"
-
-
-def _escape(text: str) -> str:
-    """Keep names that come from users' files from being read as markup."""
-    return re.sub(r"([\\`*_\[\]<>|#&$~!@])", r"\\\1", " ".join(text.split()))
+    ends = (estimate.mean, estimate.low, estimate.high)
+    mean, *others = (f"{100 * end:z.{digits}f}" for end in ends if end is not None)
+    return f"{mean} ({others[0]} to {others[1]})" if others else mean

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array, lax
 
 from edropout._errors import InputError
-from edropout.data import ImageData, Split
-from edropout.training._recipes import Settings
+from edropout.data import ImageData, Split, split_indices
+from edropout.training._settings import Settings
 
 _RESIZED_AT_ONCE = 256
 
@@ -27,13 +27,10 @@ def select_images(data: ImageData, settings: Settings) -> Selection:
     """Apply `train_size`, `validation` and `image_size`. No seed changes who is held out."""
     train, scored, name = data.train, data.test, "test"
     if settings.train_size or settings.validation:
-        # RandomState's stream is frozen, so no NumPy release changes the split of a resumed run.
-        order = np.random.RandomState(0).permutation(len(train.labels))
-        order = order[: settings.train_size or None]
-        held_out = max(1, round(settings.validation * len(order))) if settings.validation else 0
-        if held_out:
-            scored, name = _take(train, order[:held_out]), "validation"
-        train = _take(train, order[held_out:])
+        kept, held_out = split_indices(len(train.labels), settings.validation, settings.train_size)
+        if settings.validation:
+            scored, name = _take(train, held_out), "validation"
+        train = _take(train, kept)
     if len(train.labels) < settings.batch_size:
         raise InputError(
             f"There are {len(train.labels)} training images, fewer than one batch of "

@@ -1,6 +1,7 @@
 """A linear run: `edropout.linear.fit` into a run folder."""
 
-import time
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,12 @@ import numpy as np
 
 from edropout import linear
 from edropout._arms import LINEAR_ARMS
+from edropout._environment import describe_environment
 from edropout._errors import InputError
-from edropout.data import SparseData
-from edropout.runs import RunFolder, check_settings, setting
+from edropout.data import SparseData, split_indices
+from edropout.runs import Line, Request, Result, RunFolder, check_settings, defaults_of, setting
+
+_Rows = tuple[Any, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class LinearSettings:
     )
     smoothing: float = setting(0.0, "fraction", "The share of probability spread evenly.")
     epochs: int = setting(5, "count", "Passes over the training rows.")
+    intercept: bool = setting(False, "flag", "Fit an intercept, which is never dropped.")
     seed: int = setting(0, "whole", "Seeds the order and the masks.")
     learning_rate: float | str = setting(
         "auto",
@@ -46,62 +51,55 @@ class LinearSettings:
         check_settings(self)
 
 
-def train_linear(
-    settings: LinearSettings, data: SparseData, out: Path, *, wait: bool = False
-) -> dict[str, Any]:
+def train_linear(settings: LinearSettings, data: SparseData, out: Path) -> Result:
     """Fit unless the folder is finished, and return the result. A fit is too short to resume."""
     folder = RunFolder(out)
-    train, scored = split_rows(settings, data)  # first, so that a bad split leaves no folder
-    with folder.claim("linear", settings, data.provenance, wait=wait):
-        if result := folder.result():
-            return result
-        started = time.perf_counter()
-        fitted = fit_linear(settings, train, scored)
-        name = "validation" if settings.validation else "test"
-        # Times stay out of the metrics, so that a repeated run gives the same file.
-        lines = [
-            {key.replace("test", name): value for key, value in point.items() if key != "seconds"}
-            | {"noise": fitted.noise}
-            for point in fitted.curve
-        ]
-        folder.write_metrics(lines)
-        if not fitted.diverged:
-            fitted.average.save(out / "model.npz")
-        last = fitted.curve[-1] if fitted.curve else {"step": 0, "seconds": 0.0}
-        return folder.finish(
-            {
-                "steps": last["step"],
-                "diverged": fitted.diverged,
-                "test_error": None,
-                f"{name}_error": None if fitted.diverged else last["test_error"],
-                "trained_on": len(train[1]),
-                "scored_on": len(scored[1]),
-                "learning_rate": fitted.learning_rate,
-                "learning_rate_at_edge": fitted.learning_rate_at_edge,
-                "features": fitted.features,
-                "draws": fitted.draws,
-                "seconds": time.perf_counter() - started,
-                "seconds_per_step": last["seconds"] / max(last["step"], 1),
-            }
+    facts: dict[str, Any] = {}
+    request = Request("linear", vars(settings), data.provenance, defaults_of(settings))
+    parts = split_rows(settings, data)  # first, so that a bad split leaves no folder
+    with folder.claim(request):
+        return folder.result() or folder.record(
+            request, run_linear(settings, *parts, out, facts), facts
         )
 
 
-def split_rows(settings: LinearSettings, data: SparseData) -> tuple[Any, Any]:
+def run_linear(
+    settings: LinearSettings, train: _Rows, scored: _Rows, out: Path | None, facts: dict[str, Any]
+) -> Iterator[Line]:
+    """Fit on the two parts that `split_rows` gives, yield the metrics, and fill `facts`."""
+    options = {k: v for k, v in vars(settings).items() if k not in ("seed", "validation")}
+    fitted = linear.fit(jax.random.key(settings.seed), *train, test=scored, **options)
+    if out and not fitted.diverged:
+        fitted.average.save(out / "model.npz")
+    last = fitted.curve[-1] if fitted.curve else {"step": 0, "seconds": 0.0}
+    facts.update(
+        trained_on=len(train[1]),
+        scored_on=len(scored[1]),
+        learning_rate=fitted.learning_rate,
+        learning_rate_at_edge=fitted.learning_rate_at_edge,
+        features=fitted.features,
+        draws=fitted.draws,
+        seconds_per_step=last["seconds"] / max(last["step"], 1),
+        **describe_environment(),
+    )
+    name = "validation" if settings.validation else "test"
+    for point in fitted.curve:
+        # Times stay out of the metrics, so that a repeated run gives the same file.
+        line = {key.replace("test", name): point[key] for key in point if key != "seconds"}
+        yield line | {"noise": fitted.noise}
+    if fitted.diverged:
+        yield {"step": last["step"] + 1, f"{name}_error": math.nan}
+
+
+def split_rows(settings: LinearSettings, data: SparseData) -> tuple[_Rows, _Rows]:
     """Return (rows, labels) to train on, and to score on."""
     rows, labels = data.train.features, data.train.labels
     if not settings.validation:
         return (rows, labels), (data.test.features, data.test.labels)
-    order = np.random.RandomState(0).permutation(len(labels))
-    held_out, kept = np.split(order, [max(1, round(settings.validation * len(labels)))])
+    kept, held_out = split_indices(len(labels), settings.validation)
     if np.unique(labels[kept]).size < 2:
         raise InputError(
             f"Holding out {held_out.size} of {data.name}'s {len(labels)} training rows leaves "
             "fewer than two classes. Lower --validation."
         )
     return (rows[kept], labels[kept]), (rows[held_out], labels[held_out])
-
-
-def fit_linear(settings: LinearSettings, train: Any, scored: Any) -> linear.Fit:
-    """Fit and score on the two parts that `split_rows` gives."""
-    options = {k: v for k, v in vars(settings).items() if k not in ("seed", "validation")}
-    return linear.fit(jax.random.key(settings.seed), *train, test=scored, **options)

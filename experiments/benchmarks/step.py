@@ -1,36 +1,50 @@
-"""Time the training step of each recipe beside the same network in PyTorch.
+"""Time the training step of each recipe beside the same network in PyTorch's fastest mode.
 
 Ours is the step that `edropout train` takes, with its batching, augmentation and weight decay.
-PyTorch's is handed a ready batch, and has none of those.
+PyTorch's is handed a ready batch, and has none of those. It runs in a process of its own, on the
+same cores, so that it can come from another environment.
 """
 
 import argparse
+import functools
 import itertools
+import os
+import pickle
+import subprocess
+import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
-import torch
 from rich.console import Console
 from rich.table import Table
 
-from edropout._arms import NETWORK_ARMS
-from edropout.cli._process import prepare_process
+from edropout._environment import usable_cores
+from edropout.cli import prepare_process
 from edropout.data import ImageData, Split
-from edropout.training._recipes import RECIPES
-from edropout.training._trainer import Trainer
-from experiments.benchmarks.torch_twin import twin
+from edropout.networks import Network
+from edropout.paper import RECIPES
+from edropout.training import Settings, Trainer, build_network, network_problem
 from experiments.recording import record
 
 BATCH = 128
 BATCHES = 200  # an epoch long enough that shuffling and, on a GPU, dispatch count for little
 LEARNING_RATE = 1e-4  # small enough that nothing diverges on random labels
 
-# Takes that many steps and waits for the last.
-Stepper = Callable[[int], None]
+# What `keep_freed_memory` does for our process.
+ALLOCATOR = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": "2147483647",
+}
+TOLERANCES = {"float32": 1e-4, "bfloat16": 5e-2}  # of the logits, as a share of the largest
+CONTENDER = 1.5  # a mode whose trial is slower than the best by more than this is timed no further
+
+# Takes that many steps, and returns their seconds.
+Stepper = Callable[[int], float]
 
 
 @dataclass(frozen=True)
@@ -61,71 +75,92 @@ def random_data(case: Case, side: int) -> ImageData:
     return ImageData("random", Split(images, labels), test, case.classes, {})
 
 
+class Torch:
+    """Calls the methods of `torch_modes.Peer` in its process."""
+
+    def __init__(self, python: str, *, stock_allocator: bool) -> None:
+        self._process = subprocess.Popen(
+            [python, "-m", "experiments.benchmarks.torch_modes"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, **({} if stock_allocator else ALLOCATOR)},
+        )
+
+    def __call__(self, method: str, *arguments: Any) -> Any:
+        assert self._process.stdin and self._process.stdout
+        try:
+            pickle.dump((method, arguments), self._process.stdin)
+            self._process.stdin.flush()
+            return pickle.load(self._process.stdout)
+        except (EOFError, BrokenPipeError):
+            sys.exit("PyTorch stopped, as it says above. `make benchmark` installs and finds it.")
+
+
 def our_stepper(trainer: Trainer) -> Stepper:
-    def run(steps: int) -> None:
-        until = trainer.step + steps
+    def run(steps: int) -> float:
+        start, until = time.perf_counter(), trainer.step + steps
         while trainer.step < until:
             if trainer.advance(until):
-                raise SystemExit("The run diverged, so its timing would mean nothing.")
+                sys.exit("The run diverged, so its timing would mean nothing.")
+        return time.perf_counter() - start
 
     return run
 
 
-def torch_stepper(model: torch.nn.Module, images: np.ndarray, labels: np.ndarray) -> Stepper:
-    on_gpu = jax.default_backend() == "gpu"
-    device = "cuda" if on_gpu else "cpu"
-    torch.backends.cudnn.benchmark = True
-    model.to(device).train()
-    optimizer = torch.optim.SGD(model.parameters(), LEARNING_RATE, momentum=0.9, fused=True)
-    x = torch.tensor(images, device=device).permute(0, 3, 1, 2)
-    y = torch.tensor(labels, device=device, dtype=torch.int64)
-
-    def run(steps: int) -> None:
-        for _ in range(steps):
-            optimizer.zero_grad()
-            with torch.autocast(device, torch.bfloat16, enabled=on_gpu):
-                loss = torch.nn.functional.cross_entropy(model(x), y)
-            loss.backward()
-            optimizer.step()
-        if on_gpu:
-            torch.cuda.synchronize()
-
-    return run
+def gap_between(theirs: Any, ours: Any, mode: str) -> float:
+    gap = float(abs(np.subtract(theirs, ours)).max() / np.abs(ours).max())
+    if not gap < TOLERANCES[mode.split()[0]]:
+        sys.exit(f"In the mode {mode}, PyTorch's logits are off by {gap:.1e} of the largest.")
+    return gap
 
 
-def checked_twin(trainer: Trainer, images: np.ndarray) -> tuple[torch.nn.Module, float]:
-    """The PyTorch twin, and how far its float32 logits are from ours as a share of the largest."""
-    settings, state = trainer.settings, trainer.snapshot()
-    network = trainer.learner.network.clone(dtype=np.float32)
-    model = twin(
-        network.table, state["params"], settings.rate, NETWORK_ARMS[settings.dropout].batch_norm
-    )
-    variables = {name: state[name] for name in ("params", "batch_stats")}
-    with jax.default_matmul_precision("highest"):
-        ours = np.asarray(jax.jit(network.apply)(variables, images))
-    with torch.no_grad():
-        theirs = model.eval()(
-            torch.tensor(images * network.pixel_scale).permute(0, 3, 1, 2)
-        ).numpy()
-    gap = float(abs(ours - theirs).max() / abs(ours).max())
-    if not gap < 1e-4:
-        raise SystemExit(f"The twin of {settings.network} is off by {gap:.1e} of its logits.")
-    return model, gap
+def build_twin(torch: Torch, settings: Settings, trainer: Trainer, data: ImageData) -> Any:
+    """Give PyTorch our weights, and return how far each mode's logits are from ours."""
+    network: Network = build_network(replace(settings, dtype="float32"), data.classes)
+    state, side = trainer.snapshot(), network.table.side
+    images = data.test.images[:, :side, :side].astype(np.float32) - 128
+    ours = jax.jit(network.apply)({"params": state["params"], **state["model_state"]}, images)
+    rows = [{"kind": type(row).__name__, **asdict(row)} for row in network.table.rows]
+    twin = {
+        "rows": [row for row in rows if network.batch_norm or row["kind"] != "BatchNorm"],
+        "params": jax.tree.map(np.ndarray.tolist, state["params"]),
+        "rate": settings.rate,
+    }
+    batch = (images * network.pixel_scale).tolist(), data.test.labels.tolist()
+    logits = torch("build", twin, *batch, LEARNING_RATE)
+    return {mode: gap_between(theirs, ours, mode) for mode, theirs in logits.items()}
 
 
-def time_in_turns(steppers: dict[str, Stepper], seconds: float) -> dict[str, np.ndarray]:
+def try_modes(torch: Torch, eager: list[str], steps: int) -> dict[str, float]:
+    """Seconds a step in a short trial of every eager mode, and of the two best compiled."""
+
+    def trial(mode: str, best: float) -> float:
+        first = torch("train", mode, steps) / steps
+        # A CPU that only emulates bfloat16 takes many seconds a step.
+        repeats = 1 if first > 10 * best and "compiled" not in mode else 3
+        return min(first, *(torch("train", mode, steps) / steps for _ in range(repeats)))
+
+    seconds: dict[str, float] = {}
+    for mode in eager:
+        seconds[mode] = trial(mode, min(seconds.values(), default=np.inf))
+    for mode in sorted(eager, key=seconds.__getitem__)[:2]:
+        compiled, plain = torch("compile", mode)
+        gap_between(compiled, plain, mode)
+        seconds[f"{mode} compiled"] = trial(f"{mode} compiled", np.inf)
+    return seconds
+
+
+def time_in_turns(steppers: dict[str, Stepper], steps: int, seconds: float) -> dict[str, Any]:
     """Each stepper's seconds a step in every round, the order changing from round to round."""
-    steps = 1 if jax.default_backend() == "cpu" else BATCHES
     for run in steppers.values():
         run(2 * steps)
     times: dict[str, list[float]] = {name: [] for name in steppers}
     rng = np.random.default_rng(0)
     deadline = time.perf_counter() + seconds
-    while time.perf_counter() < deadline or len(times["pytorch"]) < 5:
+    while time.perf_counter() < deadline or len(times["standard"]) < 5:
         for name in rng.permutation(list(steppers)):
-            start = time.perf_counter()
-            steppers[name](steps)
-            times[name].append((time.perf_counter() - start) / steps)
+            time.sleep(0.02)  # idle OpenMP threads spin a while, and would slow whoever is next
+            times[name].append(steppers[name](steps) / steps)
     return {name: np.array(values) for name, values in times.items()}
 
 
@@ -136,25 +171,29 @@ def ratio(times: np.ndarray, baseline: np.ndarray) -> dict[str, float]:
     return {"median": float(np.median(ratios)), "error": float(np.median(resampled, axis=1).std())}
 
 
-def measure(case: Case, seconds: float) -> dict[str, Any]:
+def measure(torch: Torch, case: Case, seconds: float) -> dict[str, Any]:
     settings = replace(
         RECIPES[case.recipe], batch_size=BATCH, learning_rate=LEARNING_RATE, activation="relu"
-    )
+    ).on_this_device()
     data = random_data(case, settings.image_size)
-    trainers = [
-        Trainer(replace(settings, dropout=arm), data, jax.devices()[:1]) for arm in case.arms
-    ]
-    network = trainers[0].learner.network
-    side = network.table.side
-    images = np.ascontiguousarray(data.test.images[:, :side, :side], np.float32) - 128
-    model, gap = checked_twin(trainers[0], images[:8])
+    arms = [replace(settings, dropout=arm) for arm in case.arms]
+    trainers = [Trainer(network_problem(arm, data, jax.devices()[:1])) for arm in arms]
+    gaps = build_twin(torch, arms[0], trainers[0], data)
+    steps = 2 if jax.default_backend() == "cpu" else BATCHES
+    trials = try_modes(torch, list(gaps), max(1, steps // 10))
 
-    steppers = {"pytorch": torch_stepper(model, images * network.pixel_scale, data.test.labels)}
+    contenders = [mode for mode in trials if trials[mode] < CONTENDER * min(trials.values())]
+    steppers: dict[str, Stepper] = {m: functools.partial(torch, "train", m) for m in contenders}
     steppers |= dict(zip(("standard", "evolutional"), map(our_stepper, trainers), strict=False))
-    times = time_in_turns(steppers, seconds)
+    times = time_in_turns(steppers, steps, seconds)
+    modes = trials | {mode: float(np.median(times[mode])) for mode in contenders}
+    fastest = min(contenders, key=modes.__getitem__)
+    times = {"pytorch": times[fastest]} | {k: v for k, v in times.items() if k not in modes}
     return {
-        "dtype": trainers[0].settings.dtype,
-        "logit_gap": gap,
+        "dtype": settings.dtype,
+        "logit_gaps": gaps,
+        "pytorch_modes_ms": {mode: 1e3 * taken for mode, taken in modes.items()},
+        "pytorch_mode": fastest,
         "rounds": len(times["pytorch"]),
         "ms": {name: 1e3 * float(np.median(values)) for name, values in times.items()},
         "ratios": {
@@ -167,35 +206,41 @@ def measure(case: Case, seconds: float) -> dict[str, Any]:
 def show(results: dict[str, dict[str, Any]]) -> None:
     steppers = ("pytorch", "standard", "evolutional")
     ratios = [f"{name} / {baseline}" for baseline, name in itertools.pairwise(steppers)]
-    table = Table("", *steppers, *ratios, title=f"Milliseconds a step, batch {BATCH}")
+    columns = ("mode", *steppers, *ratios)
+    table = Table("", *columns, title=f"Milliseconds a step, batch {BATCH}")
     for case, result in results.items():
         cells = {name: f"{ms:.2f}" for name, ms in result["ms"].items()}
+        cells["mode"] = result["pytorch_mode"]
         for name, each in result["ratios"].items():
             cells[name] = f"{each['median']:.2f} ± {each['error']:.2f}"
-        table.add_row(case, *(cells.get(name, "") for name in (*steppers, *ratios)))
-    Console(width=110).print(table)
+        table.add_row(case, *(cells.get(name, "") for name in columns))
+    Console(width=130).print(table)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)} (default: all)")
-    parser.add_argument("--seconds", type=float, default=5, help="spent timing each case")
+    parser.add_argument("--seconds", type=float, default=15, help="spent timing each case")
+    parser.add_argument("--torch-python", default=sys.executable, help="a Python that has torch")
     parser.add_argument(
         "--stock-allocator", action="store_true", help="leave malloc as it is, for both libraries"
     )
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}. Choose from: {', '.join(CASES)}.")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
     if not options.stock_allocator:
         prepare_process()
-    if jax.default_backend() != "cpu" and not torch.cuda.is_available():
-        parser.error("PyTorch has no GPU. Install its CUDA build, or set JAX_PLATFORMS=cpu.")
 
-    results = {name: measure(CASES[name], options.seconds) for name in options.cases or CASES}
+    torch = Torch(options.torch_python, stock_allocator=options.stock_allocator)
+    version = torch("start", "cpu" if jax.default_backend() == "cpu" else "cuda", usable_cores())
+    results = {
+        name: measure(torch, CASES[name], options.seconds) for name in options.cases or CASES
+    }
     show(results)
     # Only a full, ordinary run replaces the recorded figures.
     if not options.cases and not options.stock_allocator:
-        payload = {"batch": BATCH, "torch": torch.__version__, "cases": results}
+        payload = {"batch": BATCH, "torch": version, "cases": results}
         record(f"step-{jax.default_backend()}", payload)
 
 

@@ -1,63 +1,51 @@
 """The paper's networks in PyTorch, built from the same tables and the same weights.
 
-It is eager PyTorch with the same care as ours: channels-last maps, `local` as a batched matrix
-product, and `rnorm` as a product with a banded matrix.
+They have the same care as ours: `local` is a batched matrix product, and `rnorm` a product with
+a banded matrix. Nothing here imports JAX or edropout, so PyTorch can have its own environment.
 """
 
-from collections.abc import Mapping
-from typing import Any, assert_never
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
 
-from edropout.networks import Table
-from edropout.networks import _rows as rows
+
+def twin(rows: Sequence[Mapping[str, Any]], params: Mapping[str, Any], rate: float) -> nn.Module:
+    """The network with ReLUs, for NCHW images. A row holds its fields, and its class as "kind"."""
+    return nn.Sequential(*(_layer(row, params, rate) for row in rows))
 
 
-def twin(table: Table, params: Mapping[str, Any], rate: float, batch_norm: bool) -> nn.Module:
-    """The network with ReLUs. It takes NCHW images, best stored channels-last."""
-    layers = [_layer(row, params, rate, batch_norm) for row in table.rows]
-    return nn.Sequential(*(layer for layer in layers if layer is not None))
-
-
-def _layer(
-    row: rows.Row, params: Mapping[str, Any], rate: float, batch_norm: bool
-) -> nn.Module | None:
-    match row:
-        case rows.Conv():
-            return _Conv(params[row.name], row.padding)
-        case rows.Local():
-            return _Local(params[row.name], row.padding)
-        case rows.Dense():
-            return _Dense(params[row.name])
-        case rows.MaxPool():
-            return nn.MaxPool2d(row.size, row.stride, ceil_mode=True)
-        case rows.AveragePool():
-            return nn.AvgPool2d(row.size, row.stride, ceil_mode=True)
-        case rows.Rnorm():
+def _layer(row: Mapping[str, Any], params: Mapping[str, Any], rate: float) -> nn.Module:
+    match row["kind"]:
+        case "Conv":
+            return _Conv(params[row["name"]], row["padding"])
+        case "Local":
+            return _Local(params[row["name"]], row["padding"])
+        case "Dense":
+            return _Dense(params[row["name"]])
+        case "MaxPool":
+            return nn.MaxPool2d(row["size"], row["stride"], ceil_mode=True)
+        case "AveragePool":
+            return nn.AvgPool2d(row["size"], row["stride"], ceil_mode=True)
+        case "Rnorm":
             return _Rnorm()
-        case rows.BatchNorm():
-            return nn.LazyBatchNorm2d(affine=False) if batch_norm else None
-        case rows.Activation():
+        case "BatchNorm":
+            return nn.LazyBatchNorm2d(affine=False)
+        case "Activation":
             return nn.ReLU()
-        case rows.Dropout():
+        case "Dropout":
             return nn.Dropout(rate)
-        case _:
-            assert_never(row)
-
-
-def _tensor(array: Any) -> torch.Tensor:
-    return torch.tensor(np.asarray(array))
+    raise NotImplementedError(f"The twin has no {row['kind']} layer. Add one.")
 
 
 class _Conv(nn.Module):
     def __init__(self, weights: Mapping[str, Any], padding: int) -> None:
         super().__init__()
-        kernel = _tensor(weights["kernel"]).permute(3, 2, 0, 1)
-        self.kernel = nn.Parameter(kernel.clone(memory_format=torch.channels_last))
-        self.bias = nn.Parameter(_tensor(weights["bias"])) if "bias" in weights else None
+        kernel = torch.tensor(weights["kernel"]).permute(3, 2, 0, 1)
+        self.kernel = nn.Parameter(kernel.contiguous())
+        self.bias = nn.Parameter(torch.tensor(weights["bias"])) if "bias" in weights else None
         self.padding = padding
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -68,8 +56,10 @@ class _Local(nn.Module):
     def __init__(self, weights: Mapping[str, Any], padding: int) -> None:
         super().__init__()
         self.side, _, self.size, _, _, filters = weights["kernel"].shape
-        self.kernel = nn.Parameter(_tensor(weights["kernel"]).reshape(self.side**2, -1, filters))
-        self.bias = nn.Parameter(_tensor(weights["bias"]).reshape(self.side**2, 1, filters))
+        self.kernel = nn.Parameter(
+            torch.tensor(weights["kernel"]).reshape(self.side**2, -1, filters)
+        )
+        self.bias = nn.Parameter(torch.tensor(weights["bias"]).reshape(self.side**2, 1, filters))
         self.padding = padding
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -84,8 +74,8 @@ class _Local(nn.Module):
 class _Dense(nn.Module):
     def __init__(self, weights: Mapping[str, Any]) -> None:
         super().__init__()
-        self.kernel = nn.Parameter(_tensor(weights["kernel"]))
-        self.bias = nn.Parameter(_tensor(weights["bias"]))
+        self.kernel = nn.Parameter(torch.tensor(weights["kernel"]))
+        self.bias = nn.Parameter(torch.tensor(weights["bias"]))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if x.ndim == 4:

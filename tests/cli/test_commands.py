@@ -7,6 +7,8 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 from edropout import cli, linear
+from experiments import recording
+from experiments.record_study import record_study
 from tests.data.samples import write_mnist
 
 
@@ -66,9 +68,10 @@ def test_reproduce_linear_on_the_users_files(edropout, tmp_path):
     (tmp_path / "data").mkdir()
     write_sparse(tmp_path / "data/toy.train", 200, 0)
     command = "reproduce linear --data-dir data --seeds 3 --epochs 1 --learning-rates 0.01,0.1"
+    command += " --no-extend-grid --no-repeat-ties"
     assert "Runs to do: 30" in edropout(f"{command} --estimate")
     assert not (tmp_path / "runs").exists()
-    assert '"over 10% better" for data-dependent' in edropout(command)
+    assert 'claim "better" for data-dependent' in edropout(command)
     (study,) = read(tmp_path / "runs/linear/summary.json")["studies"]
     assert [arm["seeds"] for arm in study["arms"].values()] == [[0, 1, 2]] * 6
     assert study["arms"]["standard-matched"]["curves"]["noise"]["mean"][0] == pytest.approx(
@@ -76,6 +79,48 @@ def test_reproduce_linear_on_the_users_files(edropout, tmp_path):
     )
     tuning = read(tmp_path / "runs/linear/sets/toy/tuning/none/step-0.1/result.json")
     assert (tuning["test_error"], tuning["trained_on"], tuning["scored_on"]) == (None, 128, 32)
+
+
+def test_the_papers_claims_go_to_other_data_only_when_asked(edropout, tmp_path):
+    (tmp_path / "data").mkdir()
+    write_sparse(tmp_path / "data/toy.train", 200, 0)
+    command = "reproduce linear --data-dir data --seeds 3 --epochs 1 --learning-rates 0.1"
+    command += " --arms standard,data-dependent --rates 0.1,0.3 --no-extend-grid --no-repeat-ties"
+    assert 'Verdict on the claim "over 10%' not in edropout(command)
+    assert '"over 10% better" for data-dependent' in edropout("report runs/linear --paper-claims")
+    (study,) = read(tmp_path / "runs/linear/summary.json")["studies"]
+    assert [point["rate"] for point in study["arms"]["standard"]["tuning"]] == [0.1, 0.3]
+
+
+def test_the_main_arms_get_their_verdict_before_the_others_start(edropout, tmp_path):
+    (tmp_path / "data").mkdir()
+    write_sparse(tmp_path / "data/toy.train", 200, 0)
+    command = "reproduce linear --data-dir data --seeds 3 --epochs 1 --learning-rates 0.1"
+    before, after = edropout(f"{command} --arms none,standard,data-dependent").split("so far is")
+    assert "The arm data-dependent" in before
+    assert "none, seed" not in before and "none, seed" in after
+
+
+def test_recording_carries_on_from_the_recorded_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(recording, "RESULTS", tmp_path / "results")
+    write_mnist(tmp_path / "data")
+    flags = ["mnist", "--quick", "--data-dir", str(tmp_path / "data"), "--steps", "4"]
+    flags += ["--batch-size", "16", "--evaluations", "3", "--optimizer", "adam"]
+    first = tmp_path / "results/small/final/standard/seed-0/result.json"
+    stamps = []
+    for machine, seeds in (("one", "1"), ("other", "2")):
+        (tmp_path / machine).mkdir()
+        monkeypatch.chdir(tmp_path / machine)
+        record_study("small", [*flags, "--arms", "standard", "--seeds", seeds])
+        stamps.append(read(first)["seconds"])
+    assert stamps[0] == stamps[1]
+    assert read(first)["settings"]["optimizer"] == "adam"
+    assert not list((tmp_path / "results").rglob("checkpoints"))
+
+    recorded = (tmp_path / "results/small/summary.md").read_text()
+    cli.main(["report", str(tmp_path / "results/small")])
+    assert (tmp_path / "results/small/summary.md").read_text() == recorded
+    assert read(tmp_path / "results/small/summary.json")["arms"]["standard"]["seeds"] == [0, 1]
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,18 @@ import json
 import pytest
 
 from edropout._errors import InputError
-from edropout.runs import FolderBusyError, RunFolder
-from edropout.training._recipes import Settings
+from edropout.runs import FolderBusyError, Request, RunFolder, defaults_of
+from edropout.training import Settings
 
 DATA = {"sha256": "abc"}
 
 
+def request(steps=5, data=DATA, kind="network"):
+    return Request(kind, vars(Settings(steps=steps)), data, defaults_of(Settings()))
+
+
 def claim(path, steps=5, data=DATA, kind="network"):
-    with RunFolder(path).claim(kind, Settings(steps=steps), data):
+    with RunFolder(path).claim(request(steps, data, kind)):
         pass
 
 
@@ -21,7 +25,7 @@ def test_changed_work_is_refused_by_name(tmp_path):
         claim(tmp_path, steps=6)
     with pytest.raises(InputError, match="hash was abc, now abd"):
         claim(tmp_path, data={"sha256": "abd"})
-    with pytest.raises(InputError, match="network run"):
+    with pytest.raises(InputError, match="kind was network, now linear"):
         claim(tmp_path, kind="linear")
 
 
@@ -37,7 +41,7 @@ def test_a_setting_newer_than_the_folder_had_its_default(tmp_path):
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
     with (
-        RunFolder(tmp_path).claim("network", Settings(steps=5), DATA),
+        RunFolder(tmp_path).claim(request()),
         pytest.raises(FolderBusyError),
     ):
         claim(tmp_path)

@@ -2,7 +2,7 @@ import pytest
 
 from edropout._errors import InputError
 from edropout.runs import read_config, with_changes
-from edropout.training._recipes import Settings
+from edropout.training import Settings
 
 TEXT = '# réglages\nsteps = 500\nlearning-rate = 1e-3  # small\n\ndropout = "none"\n'
 

@@ -2,43 +2,69 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from edropout.study._statistics import Outcome, judge, relative_gain, step_saving
+from edropout.runs import Request, Result
+from edropout.study._statistics import (
+    Interval,
+    Saving,
+    judge,
+    midway_error,
+    nearly_final_error,
+    relative_gain,
+    step_saving,
+    steps_to,
+)
 
 
-def outcome(*errors):
-    metrics = [{"step": 10 * (i + 1), "test_error": error} for i, error in enumerate(errors)]
-    return Outcome(errors[-1], False, 10 * len(errors), 0.5, metrics)
+def run(*errors, diverged=False):
+    metrics = [{"step": 10 * (i + 1), "error": error} for i, error in enumerate(errors)]
+    request = Request("custom", {}, {})
+    return Result(request, metrics, 10 * len(errors), diverged, {"seconds_per_step": 0.5})
 
 
 def test_gain_matches_scipys_paired_test():
     own, baseline = np.array([0.41, 0.45, 0.40, 0.44]), np.array([0.50, 0.52, 0.51, 0.49])
-    gain = relative_gain([(outcome(a), outcome(b)) for a, b in zip(own, baseline, strict=True)])
+    gain = relative_gain(list(zip(own, baseline, strict=True)))
     expected = np.array(stats.ttest_rel(baseline, own).confidence_interval()) / baseline.mean()
-    assert gain["mean"] == pytest.approx(1 - own.mean() / baseline.mean())
-    assert [gain["low"], gain["high"]] == pytest.approx(expected)
-
-
-def test_steps_to_the_baselines_error():
-    baseline = outcome(0.9, 0.7, 0.6, 0.5)
-    fast = step_saving([(outcome(0.5, 0.4, 0.4, 0.4), baseline)] * 2, "error")
-    assert fast == pytest.approx(
-        {"mean": 0.75, "low": 0.75, "high": 0.75, "reached": 2, "steps": 10, "seconds": 5}
-    )
-    slow = [(outcome(0.9, 0.8, 0.7, 0.6), baseline)]
-    assert step_saving(slow, "error")["reached"] == step_saving(slow, "error")["mean"] == 0
-    assert step_saving(slow, "midway_error")["mean"] == pytest.approx(-0.5)
+    assert gain.mean == pytest.approx(1 - own.mean() / baseline.mean())
+    assert [gain.low, gain.high] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
-    ("estimate", "pairs", "verdict"),
+    ("errors", "step"),
     [
-        ({"low": 0.11, "high": 0.2}, 5, "supported"),
-        ({"low": 0.01, "high": 0.09}, 5, "not supported"),
-        ({"low": 0.05, "high": 0.3}, 5, "too little evidence"),
-        ({"low": 0.11, "high": 0.2}, 2, "too little evidence"),
-        ({"low": 0.11, "high": 0.2, "reached": 4}, 5, "too little evidence"),
-        ({"low": -0.1, "high": 0.0, "reached": 0}, 5, "not supported"),
+        ((9, 1, 9, 9, 9, 9), None),
+        ((9, 9, 9, 9, 9, 1), None),
+        ((1, 1, 9, 9, 9, 9), None),
+        ((1, 9, 9, 9, 1, 1), 50),
+        ((1, 9, 1, 1, 1, 1), 30),
+        ((9, 1, 1, 1, 9, 1), 20),
     ],
 )
-def test_the_rule(estimate, pairs, verdict):
-    assert judge(estimate, 0.1, pairs)[0] == verdict
+def test_a_dip_reaches_nothing_and_a_spike_undoes_nothing(errors, step):
+    assert steps_to(run(*errors), 5) == step
+
+
+def test_steps_saved():
+    baseline = run(0.9, 0.7, 0.6, 0.51, 0.5)
+    assert nearly_final_error(baseline) == pytest.approx(0.52)
+    fast = step_saving([(run(0.5, 0.4, 0.4, 0.4, 0.4), baseline)] * 2, nearly_final_error)
+    assert fast == Saving(0.75, 0.75, 0.75, reached=2, steps=10, seconds=5)
+    slow = step_saving([(run(0.9, 0.8, 0.7, 0.6, 0.6), baseline)], midway_error)
+    assert slow.mean == pytest.approx(1 - 40 / 30)
+    early_end = step_saving([(run(0.1, 0.1, diverged=True), baseline)], nearly_final_error)
+    assert (early_end.reached, early_end.mean) == (0, pytest.approx(1 - 50 / 40))
+
+
+@pytest.mark.parametrize(
+    ("estimate", "verdict"),
+    [
+        (Interval(0.15, 0.11, 0.2), "supported"),
+        (Interval(0.05, 0.01, 0.09), "not supported"),
+        (Interval(0.1, 0.1, 0.1), "not supported"),
+        (Interval(0.15, 0.05, 0.3), "too little evidence"),
+        (Saving(0.15, 0.11, 0.2, 4, 1, 1), "too little evidence"),
+        (Saving(-0.05, -0.1, 0.0, 0, None, None), "not supported"),
+    ],
+)
+def test_the_rule(estimate, verdict):
+    assert judge(estimate, 0.1, 5).verdict == verdict

@@ -11,10 +11,10 @@ from edropout import _files
 from edropout._errors import InputError
 from edropout.runs import RunFolder
 from edropout.training import load_model
-from edropout.training._loop import train
+from edropout.training import train_network as train
 from tests.training.tiny import TINY, images
 
-DATA = images()
+DATA = replace(images(), class_names=tuple("abcdefghij"))
 
 
 @pytest.fixture(scope="module")
@@ -40,12 +40,23 @@ def test_the_run_folder(unbroken):
     result = json.loads((unbroken / "result.json").read_text())
     metrics = RunFolder(unbroken).metrics()
     assert [line["step"] for line in metrics] == [4, 8, 12]
-    assert (result["format"], result["steps"], result["diverged"]) == (1, 12, False)
+    assert (result["format"], result["steps"], result["diverged"]) == (2, 12, False)
     assert result["test_error"] == metrics[-1]["test_error"]
     assert result["settings"] == vars(TINY) | {"dtype": "float32"}
     assert result["data"] == DATA.provenance
     assert result["versions"]["jax"] == jax.__version__
     assert metrics[0]["noise"] == 2
+
+
+def test_a_run_resumes_in_the_precision_that_it_started_with(tmp_path, monkeypatch):
+    def stop(step, line):
+        if step == 2:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as on_a_tpu, pytest.raises(KeyboardInterrupt):
+        on_a_tpu.setattr("edropout.training._settings.has_fast_bfloat16", lambda device: True)
+        train(TINY, DATA, tmp_path, on_step=stop, checkpoint_seconds=0)
+    assert train(TINY, DATA, tmp_path).request.settings["dtype"] == "bfloat16"
 
 
 def test_the_loaded_model_gives_the_recorded_scores(unbroken):
@@ -55,6 +66,7 @@ def test_the_loaded_model_gives_the_recorded_scores(unbroken):
     chances = model.predict_proba(pixels)[np.arange(37), labels]
     assert -np.log(chances).mean() == pytest.approx(last["test_loss"], 1e-5)
     assert (model.predict(pixels[..., 0]) != labels).mean() == pytest.approx(last["test_error"])
+    assert model.predict_names(pixels) == ["abcdefghij"[label] for label in model.predict(pixels)]
     with pytest.raises(InputError, match="0-255"):
         model.predict(pixels / 255)
     with pytest.raises(InputError, match="shape"):
@@ -104,17 +116,17 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, unbroken):
 
     with pytest.raises(KeyboardInterrupt):
         train(TINY, DATA, tmp_path, on_step=stop, checkpoint_seconds=0)
-    for path in tmp_path.glob("checkpoints/3/state/**/d/*"):
-        path.write_bytes(b"")
+    (tmp_path / "checkpoints/3/state.msgpack").write_bytes(b"")
     assert resume(tmp_path)[0] == 3
     assert_same_run(tmp_path, unbroken)
 
 
 def test_a_diverged_run_stops_and_says_so(tmp_path):
     result = train(replace(TINY, learning_rate=1e9), DATA, tmp_path)
-    assert result["diverged"]
-    assert result["test_error"] is None
-    assert result["steps"] < 12
+    assert result.diverged
+    assert result.steps < 12
+    assert json.loads((tmp_path / "result.json").read_text())["test_error"] is None
+    assert RunFolder(tmp_path).result().facts["trained_on"] == 64
     with pytest.raises(InputError, match="diverged"):
         load_model(tmp_path)
 

@@ -9,17 +9,23 @@ from jax import export
 
 from edropout import evolutional_dropout, linen
 from edropout._errors import InputError
+from edropout.paper import RECIPES
+from edropout.training import Trainer, build_network, network_problem
 from edropout.training._layout import LAYOUTS
-from edropout.training._recipes import RECIPES
-from edropout.training._step import Inputs, Learner, build_network
-from edropout.training._trainer import Trainer
+from edropout.training._network import network_learner
+from edropout.training._optimizers import SCHEDULES, layerwise
+from edropout.training._step import Inputs
 from tests.training.tiny import TINY, images
 
 ONE_DEVICE = jax.devices()[:1]
 
 
+def trainer_for(settings, data, devices=None):
+    return Trainer(network_problem(settings, data, devices))
+
+
 def trained(settings, data, devices=None, steps=3):
-    trainer = Trainer(settings, data, devices)
+    trainer = trainer_for(settings, data, devices)
     while trainer.step < steps:
         trainer.advance(steps)
     return trainer
@@ -35,14 +41,14 @@ def assert_close(first, second, tolerance):
 def test_steps_match_momentum_sgd_by_hand():
     settings = replace(TINY, dropout="none", shift=0, steps=2, cut_at=0.5, bias_factor=2.0)
     settings, data = replace(settings, decay_fc=0.5, decay_conv=0.1), images(train=16)
-    trainer = Trainer(settings, data, ONE_DEVICE)
+    trainer = trainer_for(settings, data, ONE_DEVICE)
     params = trainer.snapshot()["params"]
     pixels = data.train.images[:, 2:26, 2:26] - np.float32(data.train.images.mean())
 
     @jax.jit
     @jax.grad
     def gradient(params):
-        logits = build_network(trainer.settings, 10).apply({"params": params}, pixels)
+        logits = build_network(settings.on_this_device(), 10).apply({"params": params}, pixels)
         return optax.softmax_cross_entropy_with_integer_labels(logits, data.train.labels).mean()
 
     velocity = jax.tree.map(np.zeros_like, params)
@@ -56,8 +62,27 @@ def test_steps_match_momentum_sgd_by_hand():
             velocity[name] = {k: 0.9 * velocity[name][k] - step_size * push[k] for k in push}
         params = jax.tree.map(np.add, params, velocity)
         trainer.advance(2)
-    assert_close(trainer.snapshot()["velocity"], velocity, 1e-3)
+    assert_close(jax.tree.leaves(trainer.state.opt_state), jax.tree.leaves(velocity), 1e-3)
     assert_close(trainer.snapshot()["params"], params, 1e-3)
+
+
+@pytest.mark.parametrize("name", ["adam", "adamw"])
+def test_adam_matches_its_formula(name):
+    weights, slope = np.array([1.0, -2.0]), np.array([0.1, 0.3])
+    params, gradients = ({"fc1": {"kernel": x, "bias": x}} for x in (weights, slope))
+    rule = layerwise(name, 0.01, 0.9, 2.0, {"fc": 0.5})
+    updates = rule.update(gradients, rule.init(params), params)[0]["fc1"]
+    # Adam's first step is the sign of what it is given.
+    step = np.sign(slope + 0.5 * weights) if name == "adam" else np.sign(slope) + 0.5 * weights
+    np.testing.assert_allclose(updates["kernel"], -0.01 * step, 1e-4, 1e-6)
+    np.testing.assert_allclose(updates["bias"], -0.02 * np.sign(slope), 1e-4)
+
+
+def test_schedules():
+    factors = {name: [float(f(t, 80, 100)) for t in (0, 50, 80)] for name, f in SCHEDULES.items()}
+    assert factors["cut"] == pytest.approx([1, 1, 0.1])
+    assert factors["constant"] == [1, 1, 1]
+    assert factors["cosine"] == pytest.approx([1, 0.5, np.cos(0.4 * np.pi) ** 2], 1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +118,7 @@ def test_pmap_pools_the_moments_and_draws_a_mask_for_each_device(monkeypatch):
         jax.debug.callback(lambda *values: seen.append(jax.device_get(values)), probe, mask)
         return x
 
-    trainer = Trainer(replace(TINY, dropout="evolutional", parallel="pmap"), images())
+    trainer = trainer_for(replace(TINY, dropout="evolutional", parallel="pmap"), images())
     monkeypatch.setattr(linen, "evolutional_dropout", spy)
     trainer.advance(1)
     jax.effects_barrier()
@@ -104,14 +129,16 @@ def test_pmap_pools_the_moments_and_draws_a_mask_for_each_device(monkeypatch):
 
 
 def test_an_epoch_visits_each_image_once():
-    trainer = Trainer(TINY, images())
-    first, second = (np.asarray(trainer.learner.shuffle(trainer.inputs, epoch)) for epoch in (0, 1))
+    trainer = trainer_for(TINY, images())
+    first, second = (
+        np.asarray(trainer.problem.learner.shuffle(trainer.inputs, epoch)) for epoch in (0, 1)
+    )
     assert sorted(first.ravel()) == sorted(second.ravel()) == list(range(64))
     assert (first != second).any()
 
 
 def test_many_steps_in_one_call_match_single_steps():
-    fused = Trainer(TINY, images())
+    fused = trainer_for(TINY, images())
     fused.steps_per_call = 3
     calls = 0
     while fused.step < 6:
@@ -123,7 +150,7 @@ def test_many_steps_in_one_call_match_single_steps():
 
 def test_a_batch_must_divide_among_the_devices():
     with pytest.raises(InputError, match="--batch-size 12"):
-        Trainer(replace(TINY, batch_size=10), images())
+        trainer_for(replace(TINY, batch_size=10), images())
 
 
 @pytest.mark.parametrize(
@@ -138,7 +165,7 @@ def test_a_batch_must_divide_among_the_devices():
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 def test_training_and_scoring_lower_for_four_accelerators(recipe, arm, parallel, platform):
     settings = replace(RECIPES[recipe], dropout=arm, dtype="bfloat16")
-    learner = Learner(settings, 10, LAYOUTS[parallel](tuple(jax.devices())))
+    learner = network_learner(settings, 10, LAYOUTS[parallel](tuple(jax.devices())))
     array, size = jax.ShapeDtypeStruct, settings.image_size
     whole, real = array((), jnp.int32), array((), jnp.float32)
     data = (
@@ -146,7 +173,8 @@ def test_training_and_scoring_lower_for_four_accelerators(recipe, arm, parallel,
         array((256,), jnp.int32),
         array((3,), jnp.float32),
     )
-    inputs = Inputs(*data, whole, real, whole)
+    constants = {"means": data[2], "learning_rate": real, "cut": whole, "steps": whole}
+    inputs = Inputs(*data[:2], whole, constants)
 
     def program(inputs, batches, count):
         state = learner.steps(learner.initial_state(inputs), inputs, batches, count)

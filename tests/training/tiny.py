@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from edropout.data import Split
 from edropout.data._images import with_provenance
-from edropout.training._recipes import RECIPES
+from edropout.paper import RECIPES
 from tests.data.samples import learnable
 
 TINY = replace(

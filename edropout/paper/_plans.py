@@ -6,17 +6,18 @@ from typing import Any
 
 from edropout import linear
 from edropout._errors import InputError
+from edropout.paper._recipes import RECIPES
 from edropout.runs import with_changes
-from edropout.training._linear import LinearSettings
-from edropout.training._recipes import RECIPES, Settings
+from edropout.study import check_seeds
+from edropout.training import LinearSettings, Settings
 
 BASELINE = "standard"
 MATCHED = "standard-matched"
 """Standard dropout at the rate that is as noisy as the paper's method."""
 
-_PLAN_KEYS = ("arms", "seeds", "learning_rates")
+_LISTS = ("arms", "seeds", "learning_rates", "rates")
+_SWITCHES = ("repeat_ties", "extend_grid", "paper_claims")
 _SET_BY_THE_STUDY = {"dropout": "arms", "learning_rate": "learning_rates", "seed": "seeds"}
-_MAX_SEEDS = 1000
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,8 @@ class Plan:
     """A study: shared settings, and what varies between its runs.
 
     `settings.validation` is the share held out for tuning. A `quick` study is too small to be
-    evidence. `method` is the arm that the paper's claims are about.
+    evidence. `method` is the arm that the paper's claims are about. Without `rates`, the rate is
+    that of the settings.
     """
 
     name: str
@@ -33,12 +35,19 @@ class Plan:
     arms: tuple[str, ...]
     learning_rates: tuple[float, ...]
     seeds: tuple[int, ...] = (0, 1, 2, 3, 4)
+    rates: tuple[float, ...] | None = None
     quick: bool = False
+    repeat_ties: bool = True
+    extend_grid: bool = True
+    paper_claims: bool = False
 
     def __post_init__(self) -> None:
-        for name in _PLAN_KEYS:
+        for name in _SWITCHES:
+            if not isinstance(getattr(self, name), bool):
+                raise InputError(f"{name} must be true or false, not {getattr(self, name)!r}.")
+        for name in _LISTS:
             values = getattr(self, name)
-            if not values or any(values.count(value) > 1 for value in values):
+            if values == () or any(values.count(value) > 1 for value in values or ()):
                 raise InputError(f"{name} must list at least one value and none twice: {values}.")
         for arm in self.arms:
             try:
@@ -47,30 +56,27 @@ class Plan:
                 raise InputError(f"In arms: {error} A study also takes {MATCHED!r}.") from None
         for learning_rate in self.learning_rates:
             with_changes(Settings(), {"learning_rate": learning_rate})
-        for seed in self.seeds:
-            with_changes(self.settings, {"seed": seed})
+        for rate in self.rates or ():
+            with_changes(self.settings, {"rate": rate})
         if not self.settings.validation:
             raise InputError("A study picks step sizes on held-out data. Set validation above 0.")
 
     def changed(self, changes: Mapping[str, Any]) -> "Plan":
-        """Apply a user's settings, which may include `arms`, `seeds` and `learning_rates`."""
+        """Apply a user's settings, which may include the plan's own."""
         for name, instead in _SET_BY_THE_STUDY.items():
             if name in changes:
                 raise InputError(f"A study sets {name} for each run. Use {instead} instead.")
-        own = {name: _as_tuple(name, changes[name]) for name in _PLAN_KEYS if name in changes}
+        own = {name: _as_tuple(name, changes[name]) for name in _LISTS if name in changes}
+        own |= {name: changes[name] for name in _SWITCHES if name in changes}
         shared = {name: value for name, value in changes.items() if name not in own}
         return with_changes(self, own | {"settings": with_changes(self.settings, shared)})
 
 
 def _as_tuple(name: str, value: Any) -> tuple[Any, ...]:
     """A list as it is; a number of seeds as that many, from 0."""
-    if isinstance(value, list | tuple):
-        return tuple(value)
-    if name != "seeds":
-        return (value,)
-    if type(value) is not int or not 1 <= value <= _MAX_SEEDS:
-        raise InputError(f"seeds must be a whole number from 1 to {_MAX_SEEDS}, not {value!r}.")
-    return tuple(range(value))
+    if name == "seeds":
+        return check_seeds(value)
+    return tuple(value) if isinstance(value, list | tuple) else (value,)
 
 
 def _arms(method: str, *extra: str) -> tuple[str, ...]:
@@ -115,9 +121,8 @@ def find_study(name: str, *, quick: bool = False) -> Plan:
     if not quick:
         return plan
     arms = (BASELINE, plan.method, *(["batchnorm"] if "batchnorm" in plan.arms else []))
-    return replace(plan, quick=True, arms=arms, seeds=(0,)).changed(
-        _QUICK.get(name, _QUICK_NETWORK)
-    )
+    plan = replace(plan, quick=True, arms=arms, seeds=(0,), repeat_ties=False, extend_grid=False)
+    return plan.changed(_QUICK.get(name, _QUICK_NETWORK))
 
 
 def demo_study() -> Plan:

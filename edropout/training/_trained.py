@@ -9,10 +9,11 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from edropout._errors import InputError
-from edropout.runs import RunFolder, load_checkpoint
+from edropout.runs import RunFolder, read_stored
 from edropout.training._images import centred, resize
-from edropout.training._recipes import Settings
-from edropout.training._step import build_network
+from edropout.training._loop import read_checkpoint
+from edropout.training._network import build_network
+from edropout.training._settings import Settings
 
 _BATCH = 128
 
@@ -22,12 +23,15 @@ class TrainedModel:
 
     Attributes:
         variables: the Flax variables, `params` and `batch_stats`.
+        class_names: the name of each class, or None if the data had none.
     """
 
     def __init__(
         self, settings: Settings, variables: dict[str, Any], progress: dict[str, Any]
     ) -> None:
         self.variables = variables
+        names = progress.get("class_names")
+        self.class_names = tuple(names) if names else None
         self._image_size, self._classes = settings.image_size, progress["classes"]
         self._means = np.array(progress["channel_means"], np.float32)
         network = build_network(settings, self._classes)
@@ -50,6 +54,11 @@ class TrainedModel:
     def predict(self, images: ArrayLike) -> np.ndarray:
         """Return the likeliest class of each image."""
         return self.predict_proba(images).argmax(axis=1)
+
+    def predict_names(self, images: ArrayLike) -> list[str]:
+        """Return the name of each image's likeliest class, or its number if it has no name."""
+        names = self.class_names or range(self._classes)
+        return [str(names[label]) for label in self.predict(images)]
 
     def _check(self, images: np.ndarray) -> np.ndarray:
         channels = self._means.size
@@ -79,15 +88,17 @@ def load_model(folder: str | os.PathLike[str]) -> TrainedModel:
     run = RunFolder(Path(folder).expanduser())
     if (run.path / "study.json").exists():
         raise InputError(f"{folder} is a study. Pass one of its runs, under final/ARM/seed-N.")
-    manifest, result = run.manifest(), run.result()
-    if manifest.get("kind") != "network":
+    request = run.request()
+    if request.kind == "linear":
         raise InputError(f"{folder} holds a linear run. Use edropout.linear.load_model.")
-    if result is None:
+    if request.kind != "network":
+        raise InputError(f"{folder} holds a run of your own model; docs/run-folders.md reads it.")
+    if not (run.path / "result.json").exists():
         raise InputError(f"The run in {folder} is unfinished. Repeat its command to finish it.")
-    if result["diverged"]:
+    if read_stored(run.path / "result.json", ("diverged",))["diverged"]:
         raise InputError(f"The run in {folder} diverged. Train again with a lower --learning-rate.")
-    if (checkpoint := load_checkpoint(run.path)) is None:
+    if (checkpoint := read_checkpoint(run.path)) is None:
         raise InputError(f"{folder} has lost its checkpoints folder. Restore it, or train again.")
     arrays, progress = checkpoint
-    variables = {name: arrays[name] for name in ("params", "batch_stats")}
-    return TrainedModel(Settings(**manifest["settings"]), variables, progress)
+    variables = {"params": arrays["params"], "batch_stats": {}} | arrays["model_state"]
+    return TrainedModel(Settings(**request.settings), variables, progress)

@@ -1,13 +1,16 @@
-"""The settings of a network run, and the recipes. To add a recipe, add an entry to `RECIPES`."""
+"""The settings of a network run."""
 
 from dataclasses import dataclass, replace
 
 import jax
 
 from edropout._arms import NETWORK_ARMS
+from edropout._environment import has_fast_bfloat16
 from edropout._errors import InputError
+from edropout.data import IMAGE_SOURCES
 from edropout.networks import TABLES
 from edropout.runs import check_settings, setting
+from edropout.training._optimizers import OPTIMIZERS, SCHEDULES
 
 
 @dataclass(frozen=True)
@@ -15,7 +18,9 @@ class Settings:
     """Everything that decides a run's outcome. Each field is also a flag and a TOML key."""
 
     network: str = setting("mnist", "", "The paper's network.", words=TABLES)
-    dataset: str = setting("mnist", "text", "mnist, svhn, cifar10, cifar100, digits or tfds:NAME.")
+    dataset: str = setting(
+        "mnist", "text", f"{', '.join(IMAGE_SOURCES)}, tfds:NAME, or the path of your own images."
+    )
     dropout: str = setting("evolutional", "", "The arm.", words=NETWORK_ARMS)
     rate: float = setting(
         0.5, "below-one", "The dropout rate; multinomial arms make (1 - rate) d draws."
@@ -27,9 +32,11 @@ class Settings:
     seed: int = setting(0, "whole", "Seeds the weights, order, augmentation and masks.")
     learning_rate: float = setting(0.01, "positive", "The step size.")
     batch_size: int = setting(128, "count", "Examples in a step, over all devices.")
-    momentum: float = setting(0.9, "below-one", "SGD's momentum.")
+    optimizer: str = setting("sgd", "", "The update rule.", words=OPTIMIZERS)
+    momentum: float = setting(0.9, "below-one", "SGD's momentum, or Adam's first decay rate.")
+    schedule: str = setting("cut", "", "How the step size falls.", words=SCHEDULES)
     cut_at: float = setting(
-        0.8, "fraction", "The share of the steps after which the step size is cut tenfold."
+        0.8, "fraction", "For cut: the share of the steps after which the step size falls tenfold."
     )
     bias_factor: float = setting(1.0, "positive", "The biases' step size over the weights'.")
     decay_conv: float = setting(0.0, "non-negative", "Weight decay of the convolutions.")
@@ -52,7 +59,7 @@ class Settings:
     dtype: str = setting(
         "auto",
         "",
-        "What to compute in; auto is float32 on a CPU, else bfloat16.",
+        "What to compute in; auto is bfloat16 on a TPU or a GPU that has it, else float32.",
         words=("auto", "float32", "bfloat16"),
     )
     parallel: str = setting("jit", "", "How to use several devices.", words=("jit", "pmap"))
@@ -73,52 +80,9 @@ class Settings:
                 f"{self.dropout!r}. Use the batchnorm recipe, or another arm."
             )
 
-    def on_this_device(self) -> "Settings":
-        """Settle `dtype="auto"`."""
+    def on_this_device(self, resuming: str | None = None) -> "Settings":
+        """Settle `dtype="auto"`. Work that is resumed keeps the precision that it started with."""
         if self.dtype != "auto":
             return self
-        return replace(self, dtype="float32" if jax.default_backend() == "cpu" else "bfloat16")
-
-
-_LOCAL_NETWORK = Settings(image_size=32, bias_factor=2.0, decay_local=0.004, decay_fc=0.004)
-
-RECIPES = {
-    # At step size 0.01 evolutional dropout silences every unit partway through the run.
-    "mnist": Settings(learning_rate=0.003, shift=2),
-    "svhn": replace(
-        _LOCAL_NETWORK, network="svhn", dataset="svhn", steps=22_880, initializer="he", shift=2
-    ),
-    "cifar10": replace(
-        _LOCAL_NETWORK,
-        network="cifar10",
-        dataset="cifar10",
-        steps=39_000,
-        initializer="he",
-        shift=4,
-        flip=True,
-    ),
-    "cifar100": replace(
-        _LOCAL_NETWORK,
-        network="cifar100",
-        dataset="cifar100",
-        steps=15_600,
-        learning_rate=0.02,
-        evaluations=40,
-    ),
-    "batchnorm": Settings(
-        network="batchnorm",
-        dataset="cifar10",
-        steps=15_600,
-        image_size=32,
-        initializer="he",
-        bias_factor=2.0,
-        decay_conv=0.004,
-        decay_fc=0.004,
-    ),
-}
-
-
-def find_recipe(name: str) -> Settings:
-    if name not in RECIPES:
-        raise InputError(f"There is no recipe {name!r}. Choose from: {', '.join(RECIPES)}.")
-    return RECIPES[name]
+        suited = "bfloat16" if has_fast_bfloat16(jax.devices()[0]) else "float32"
+        return replace(self, dtype=resuming or suited)

@@ -1,0 +1,80 @@
+"""The paper's two claims, and what its studies' reports say of themselves."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from edropout._errors import InputError
+from edropout.paper._plans import MATCHED, STUDIES
+from edropout.runs import About, read_stored, reading
+from edropout.study import Design, Report, Study, write_collection, write_report
+
+CLAIMS = {"better": 0.1, "faster": 0.5}
+"""Over 10% better, and over 50% faster, than standard dropout on CIFAR-100."""
+
+
+def is_the_papers_case(settings: Mapping[str, Any], data: Mapping[str, Any]) -> bool:
+    return settings["study"] == data["name"] == "cifar100"
+
+
+def worded(about: About, design: Design) -> About:
+    """Give a study of ours its title and notes, and withhold the verdict of a weak one."""
+    settings, data = about.settings, about.data
+    study, unit = settings["study"], "steps" if about.kind == "network study" else "epochs"
+    notes = [f"A run has {settings[unit]:,} {unit}." if settings[unit] > 1 else ""]
+    if "warning" in data:
+        notes.append(data["warning"])
+    elif data.get("complete") is False:
+        notes.append("The data is a subset of the published set.")
+    notes.append(f"One test example is {100 / data['test_size']:.2g} points of error.")
+    usual = vars(STUDIES[study].settings) if study in STUDIES and not settings["quick"] else {}
+    if changes := [f"{k} = {v}" for k, v in settings.items() if usual.get(k, v) not in (v, "auto")]:
+        notes.append(f"Changed from the full study: {', '.join(changes)}.")
+    if design.claims == CLAIMS:
+        asked = "" if is_the_papers_case(settings, data) else ", and were asked of this data"
+        notes.append(f"The two claims are the paper's about CIFAR-100{asked}.")
+    if MATCHED in design.arms:
+        notes.append(f"{MATCHED} is standard dropout at a rate as noisy as {about.method}.")
+    withheld = None
+    if settings["quick"]:
+        withheld = "a quick run is no evidence"
+    elif len(design.grid["learning_rate"]) == 1:
+        withheld = "the step size was not tuned"
+    title = f"The {study} study" + ("" if data["name"] == study else f" on {data['name']}")
+    return replace(about, title=title, notes=tuple(filter(None, notes)), withheld=withheld)
+
+
+def report_on(
+    path: Path, *, paper_claims: bool = False, known: Mapping[str, Report] | None = None
+) -> tuple[list[Report], list[Path]]:
+    """Write the report of any study folder. Return one for each data set, and the files.
+
+    `known` are the reports on data sets that have just been written.
+    """
+    if not (path / "study.json").exists():
+        inside = [found for name in ("study", "run") for found in path.glob(f"*/{name}.json")]
+        choices = ", ".join(sorted(str(found.parent) for found in inside))
+        remedy = f"one of: {choices}" if inside else "the --out of an earlier command"
+        raise InputError(f"{path} is no study and no run. Pass {remedy}.")
+    if read_stored(path / "study.json")["kind"] != "collection":
+        report = _report_on_one(path, paper_claims)
+        return [report], report.files
+    members = sorted(found.parent for found in path.glob("sets/*/study.json"))
+    reports = {
+        member.name: (known or {}).get(member.name) or _report_on_one(member, paper_claims)
+        for member in members
+    }
+    return list(reports.values()), write_collection(path, reports)
+
+
+def _report_on_one(path: Path, paper_claims: bool) -> Report:
+    def revise(study: Study) -> Study:
+        about, design = study.about, study.design
+        ours = about.kind != About.kind
+        with reading(path / "study.json"):
+            if paper_claims or (ours and is_the_papers_case(about.settings, about.data)):
+                design = replace(design, claims=CLAIMS)
+            return replace(study, about=worded(about, design) if ours else about, design=design)
+
+    return write_report(path, revise)

@@ -1,0 +1,61 @@
+"""Writing a study's summaries and plots.
+
+Matplotlib is imported on first use, so that no run's first step waits for it.
+"""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from edropout._files import write_atomically, write_json
+from edropout.runs import FORMAT, RunFolder, locked, read_stored
+from edropout.study._analysis import Study
+from edropout.study._folder import StudyFolder
+from edropout.study._formats import as_csv, as_markdown
+from edropout.study._report import Report
+from edropout.study._summary import summarize
+from edropout.study._text import RULE
+
+
+def write_report(path: Path, revise: Callable[[Study], Study] = lambda study: study) -> Report:
+    """Report on whatever has finished in the folder, after `revise` has had its say."""
+    from edropout.study._plots import plot_study
+
+    # Under the lock, the job that writes last has seen every run that finished before it.
+    with locked(path, wait=True):
+        report = Report(revise(StudyFolder(path).read()))
+        report.files = plot_study(report, path)
+        report.files[:0] = _write(path, summarize(report), [report], report.rows())
+    return report
+
+
+def write_collection(path: Path, reports: Mapping[str, Report]) -> list[Path]:
+    """Join the reports that are already written under `sets/`."""
+    with locked(path, wait=True):
+        studies = {"format": FORMAT, "studies": list(map(summarize, reports.values()))}
+        rows = [{"data": name} | row for name, each in reports.items() for row in each.rows()]
+        return _write(path, read_stored(path / "study.json") | studies, [*reports.values()], rows)
+
+
+def write_curves(run: RunFolder) -> Path | None:
+    """Draw a single run's curves, if it has any yet."""
+    from edropout.study._plots import plot_run
+
+    metrics = run.metrics()
+    return plot_run(run.request(), metrics, run.path) if metrics else None
+
+
+def _write(
+    path: Path, summary: dict[str, Any], reports: list[Report], rows: list[dict[str, Any]]
+) -> list[Path]:
+    def links(report: Report) -> list[str]:
+        plots = (file.absolute() for file in report.files if file.suffix == ".png")
+        return [quote(bytes(plot.relative_to(path.absolute()))) for plot in plots]
+
+    text = "".join(as_markdown(report.section, links(report)) for report in reports) + RULE + "\n"
+    files = [path / f"summary.{kind}" for kind in ("md", "csv", "json")]
+    write_atomically(files[0], text)
+    write_atomically(files[1], as_csv(rows).encode(errors="replace"))
+    write_json(files[2], summary)
+    return files
