@@ -14,6 +14,7 @@ from edropout._core import (
     sample_counts,
     sample_mask,
     second_moments,
+    update_moments,
 )
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ __all__ = [
     "sample_counts",
     "sample_mask",
     "second_moments",
+    "update_moments",
 ]
 
 _SUBMODULES = ("cli", "data", "linear", "linen", "networks", "nnx", "study", "theory", "training")

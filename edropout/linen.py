@@ -7,26 +7,47 @@ from typing import Any
 import flax.linen as nn
 import jax.numpy as jnp
 from flax import traverse_util
+from flax.core import unfreeze
 from jax import Array
 from jax.typing import ArrayLike
 
-from edropout._core import _checks
-from edropout._core._layer import evolutional_dropout, output_without_draws
-from edropout._core._probabilities import second_moments
-from edropout._core._schemes import SchemeName
-from edropout._core._types import Axes
+from edropout._core import (
+    Axes,
+    SchemeName,
+    Stored,
+    check_fraction,
+    check_rate,
+    check_stored_moments,
+    evolutional_dropout,
+    feature_shape,
+    group_by_layer,
+    name_by_path,
+    output_without_draws,
+    pick_width,
+    second_moments,
+    update_moments,
+    width_label,
+)
 
-__all__ = ["EvolutionalDropout", "layer_moments"]
+__all__ = ["EvolutionalDropout", "layer_moments", "store_moments"]
 
-_SOWN = "dropout_moments"
+_STATS, _MOMENTS = "batch_stats", "moments"
+_SOWN = "dropout_moments:"
 
 
 class EvolutionalDropout(nn.Dropout):
     """A `flax.linen.Dropout` that computes `x * m / (k p)`, with `p_i ∝ sqrt(mean(x_i^2))`.
 
     It takes Flax's arguments, then `scheme`, `feature_axes`, `axis_name` and `smoothing` as in
-    `edropout.evolutional_dropout`; `where` and `moments` are keywords of the call. It holds no
-    state, and ignores `axis_name` during `init`.
+    `edropout.evolutional_dropout`; `where` and `moments` are keywords of the call. It ignores
+    `axis_name` during `init`. Without `momentum` it creates no variables.
+
+    Attributes:
+        moments: fixed second moments to use instead of each batch's. Those that `store_moments`
+            puts in the variables come first.
+        momentum: keep a running average in "batch_stats", from `moments` or else from ones. A
+            training call updates it if that collection is mutable. Every call of one `apply` draws
+            from the moments that the `apply` began with.
 
     Example:
         >>> import edropout, jax, jax.numpy as jnp
@@ -39,6 +60,8 @@ class EvolutionalDropout(nn.Dropout):
     feature_axes: Axes = dataclasses.field(default=-1, kw_only=True)
     axis_name: Hashable | None = dataclasses.field(default=None, kw_only=True)
     smoothing: float = dataclasses.field(default=0.0, kw_only=True)
+    moments: ArrayLike | None = dataclasses.field(default=None, kw_only=True)
+    momentum: float | None = dataclasses.field(default=None, kw_only=True)
 
     @nn.compact
     def __call__(
@@ -52,16 +75,21 @@ class EvolutionalDropout(nn.Dropout):
     ) -> Array:
         """Apply a fresh mask, or nothing if `deterministic`."""
         deterministic = nn.merge_param("deterministic", self.deterministic, deterministic)
-        rate = _checks.check_rate(self.rate, self.scheme)
+        if deterministic and (self.momentum is None or not self.is_initializing()):
+            return inputs
+        stored = self._stored_moments(inputs, where)
         if deterministic:
             return inputs
+        rate = check_rate(
+            float(self.rate) if isinstance(self.rate, bool) else self.rate, self.scheme
+        )
         if (trivial := output_without_draws(inputs, rate)) is not None:
             return trivial
         return evolutional_dropout(
             self.make_rng(self.rng_collection) if rng is None else rng,
             inputs,
             rate,
-            moments=moments,
+            moments=stored if moments is None else moments,
             scheme=self.scheme,
             feature_axes=self.feature_axes,
             broadcast_dims=self.broadcast_dims,
@@ -69,6 +97,77 @@ class EvolutionalDropout(nn.Dropout):
             axis_name=None if self.is_initializing() else self.axis_name,
             smoothing=self.smoothing,
         )
+
+    @nn.nowrap
+    def _stored_moments(self, inputs: Array, where: ArrayLike | None) -> Any:
+        """Return the stored moments to draw from, if any, and advance a running average."""
+        if self.momentum is None:
+            stored = self.get_variable(_STATS, _MOMENTS, self.moments)
+            shape = None if stored is None else feature_shape(inputs, self.feature_axes)
+            return None if shape is None else pick_width(stored, shape)
+        momentum = check_fraction("momentum", self.momentum)
+        if (shape := feature_shape(inputs, self.feature_axes)) is None:
+            return None
+        start = self._moments_at_start()
+        before = jnp.ones(shape) if start is None else pick_width(start, shape)
+        if self.is_mutable_collection(_STATS):
+            now = self.get_variable(_STATS, _MOMENTS, {} if start is None else start)
+            widths = dict(now) if isinstance(now, Mapping) else {width_label(now.shape): now}
+            running = widths.get(width_label(shape), before)
+            if not self.is_initializing():
+                running = update_moments(
+                    running,
+                    inputs,
+                    momentum,
+                    feature_axes=self.feature_axes,
+                    where=where,
+                    axis_name=self.axis_name,
+                )
+            widths[width_label(shape)] = running
+            self.put_variable(_STATS, _MOMENTS, widths if len(widths) > 1 else running)
+        return before
+
+    @nn.nowrap
+    def _moments_at_start(self) -> Stored | None:
+        # Each `apply` binds a fresh copy of the layer, so this attribute lasts for one pass.
+        if "_at_start" in vars(self):
+            return vars(self)["_at_start"]
+        if self.is_initializing() and not self.is_mutable_collection(_STATS):
+            raise ValueError(
+                f"The running moments of {'/'.join(self.path)} cannot be stored. Under nn.scan or "
+                "nn.vmap, add 'batch_stats': 0 to that transform's variable_axes."
+            )
+        if self.is_initializing() and self.has_variable(_STATS, _MOMENTS):
+            raise ValueError(
+                f"{'/'.join(self.path)} is called again through a transform such as nn.remat, so "
+                "its mask would see the first call's update. Give each call its own layer, or "
+                "leave out momentum and use fixed moments."
+            )
+        given = None if self.moments is None else check_stored_moments(self.moments)
+        start = self.get_variable(_STATS, _MOMENTS, given)
+        # Flax updates a dictionary of variables in place.
+        vars(self)["_at_start"] = dict(start) if isinstance(start, Mapping) else start
+        return vars(self)["_at_start"]
+
+
+def store_moments(variables: Mapping[str, Any], moments: Mapping[str, ArrayLike]) -> dict[str, Any]:
+    """Return a copy of `variables` with the result of `layer_moments` in "batch_stats".
+
+    A layer with `momentum` goes on from there, and one without keeps them fixed. Under `nn.scan`,
+    `variable_axes` must hold `"batch_stats": 0`, or the layers cannot see them.
+
+    Example:
+        >>> import edropout, jax.numpy as jnp
+        >>> edropout.linen.store_moments({}, {"block/drop": jnp.ones(2)})
+        {'batch_stats': {'block': {'drop': {'moments': Array([1., 1.], dtype=float32)}}}}
+    """
+    copy = unfreeze(dict(variables))
+    for path, stored in group_by_layer(moments).items():
+        node = copy.setdefault(_STATS, {})
+        for name in filter(None, path.split("/")):
+            node = node.setdefault(name, {})
+        node[_MOMENTS] = stored
+    return copy
 
 
 def layer_moments(
@@ -84,7 +183,8 @@ def layer_moments(
             so `variables` is `{"params": ...}` and not the parameters alone.
 
     Returns:
-        The moments by the layer's path.
+        The moments by the layer's path. One used at several widths has an entry for each, such as
+        "block/drop:64".
 
     Example:
         >>> import edropout, flax.linen as nn, jax.numpy as jnp
@@ -95,13 +195,12 @@ def layer_moments(
 
     def sow_moments(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         layer = context.module
-        if isinstance(layer, nn.Dropout) and context.method_name == "__call__":
-            moments = second_moments(
-                args[0] if args else kwargs["inputs"],
-                feature_axes=getattr(layer, "feature_axes", -1),
-                where=kwargs.get("where"),
-            )
-            if not layer.sow("intermediates", _SOWN, moments):
+        if not isinstance(layer, nn.Dropout) or context.method_name != "__call__":
+            return call(*args, **kwargs)
+        inputs, axes = args[0] if args else kwargs["inputs"], getattr(layer, "feature_axes", -1)
+        if (shape := feature_shape(inputs, axes)) is not None:
+            moments = second_moments(inputs, feature_axes=axes, where=kwargs.get("where"))
+            if not layer.sow("intermediates", _SOWN + width_label(shape), moments):
                 raise ValueError(
                     f"The moments of {'/'.join(layer.path)} cannot leave its nn.scan or nn.vmap. "
                     "Add 'intermediates': 0 to that transform's variable_axes."
@@ -111,8 +210,11 @@ def layer_moments(
     kwargs["mutable"] = True
     with nn.intercept_methods(sow_moments):
         _, state = model.apply(variables, *args, **kwargs)
-    return {
-        "/".join(path[:-1]): jnp.stack(calls).mean(0)
-        for path, calls in traverse_util.flatten_dict(state.get("intermediates", {})).items()
-        if path[-1] == _SOWN
-    }
+    sown = traverse_util.flatten_dict(state.get("intermediates", {}))
+    return name_by_path(
+        {
+            ("/".join(path[:-1]), path[-1].removeprefix(_SOWN)): calls
+            for path, calls in sown.items()
+            if path[-1].startswith(_SOWN)
+        }
+    )

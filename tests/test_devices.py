@@ -1,6 +1,7 @@
 """Four simulated CPU devices, and lowering for accelerators."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from edropout import evolutional_dropout, optimal_probabilities, sample_mask, second_moments
+from edropout._core import _multinomial
 from tests.oracles import SCHEMES, batch
 
 KEY = jax.random.key(0)
@@ -114,4 +116,20 @@ def test_forward_and_backward_lower_for_accelerators(layer, platform):
     step = jax.value_and_grad(lambda x, key: (layer(key, x) ** 2).sum())
     exported = export.export(jax.jit(step), platforms=[platform])(X.astype(jnp.bfloat16), KEY)
     assert [aval.shape for aval in exported.out_avals] == [(), X.shape]
-    assert "callback" not in exported.mlir_module()
+    program = exported.mlir_module()
+    assert "callback" not in program
+    assert not re.search(r"stablehlo\.(scatter|gather|dynamic_gather)", program)
+
+
+def test_the_cpu_keeps_its_own_form():
+    program = jax.jit(evolutional_dropout).lower(KEY, X).as_text()
+    assert "stablehlo.scatter" in program
+    assert "stablehlo.sort" not in program
+
+
+def test_sorting_leaves_a_sharded_batch_in_place():
+    shares = jnp.full(16, 2**27, jnp.uint32)
+    tickets = jax.random.bits(KEY, (4, 6, 8)) >> 1
+    tickets = jax.device_put(tickets, NamedSharding(make_mesh(AxisType.Auto), P("data")))
+    program = jax.jit(_multinomial.count_by_sorting).lower(shares, tickets).compile().as_text()
+    assert not re.search(r"all-gather|all-to-all|collective-permute", program)

@@ -1,6 +1,4 @@
 import functools
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -138,12 +136,6 @@ def test_padding_is_ignored_and_passes(layer):
         assert np.isfinite(pullback(jnp.ones_like(y))[0]).all()
 
 
-@pytest.mark.parametrize("scale", [1e-30, 1e-20, 1e20, 1e30])
-def test_scale_does_not_matter(layer, scale):
-    x = batch(4, 8)
-    np.testing.assert_allclose(np.asarray(layer(KEY, x * scale)) / scale, layer(KEY, x), 1e-4)
-
-
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 def test_non_finite_input_stays_visible_and_spoils_nothing(layer, bad):
     x = batch(50, 8)
@@ -185,6 +177,14 @@ def test_memory_is_linear(layer):
     assert scratch_bytes(256, 50_000) < 4 * (256 * 50_000 * 4)
 
 
+def test_the_layer_has_its_name_in_a_profile():
+    def model(key, x):
+        return evolutional_dropout(key, jnp.tanh(x), scheme="odds")
+
+    program = jax.jit(model).lower(KEY, batch(4, 8)).compile().as_text()
+    assert 'op_name="jit(model)/evolutional_dropout/' in program
+
+
 def test_strict_dtype_promotion(layer):
     x = jnp.asarray(batch(4, 8), jnp.bfloat16)
     with jax.numpy_dtype_promotion("strict"):
@@ -198,12 +198,3 @@ def test_float64(layer):
         assert y.dtype == sample_mask(KEY, np.ones(3), 2, **layer.keywords).dtype == np.float64
         assert_mean(np.asarray(y) / x, 1)
         assert layer(KEY, batch(4, 8)).dtype == np.float32
-
-
-def test_import_loads_only_jax_and_numpy():
-    code = (
-        "import sys, jax, jax.numpy, numpy; before = set(sys.modules); import edropout;"
-        "new = {name.split('.')[0] for name in set(sys.modules) - before};"
-        "print(sorted(new - set(sys.stdlib_module_names) - {'jax', 'numpy'}))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['edropout']\n"

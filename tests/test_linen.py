@@ -1,3 +1,5 @@
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -6,7 +8,7 @@ import pytest
 from flax import errors
 
 from edropout import evolutional_dropout, second_moments
-from edropout.linen import EvolutionalDropout, layer_moments
+from edropout.linen import EvolutionalDropout, layer_moments, store_moments
 from tests.oracles import batch
 
 KEY, X = jax.random.key(0), jnp.asarray(batch(8, 16))
@@ -96,3 +98,87 @@ def test_layer_moments_under_scan():
     assert moments(intermediates=0)["drop"].shape == (3, 16)
     with pytest.raises(ValueError, match="variable_axes"):
         moments()
+
+
+class TwoWidths(nn.Module):
+    layer: type = EvolutionalDropout
+
+    @nn.compact
+    def __call__(self, x):
+        drop = self.layer(0.5, deterministic=False, name="drop")
+        return drop(x, rng=KEY), drop(2 * x[:, :4], rng=KEY), drop(3 * x, rng=KEY)
+
+
+SQUARES = (np.asarray(X) ** 2).mean(0)
+Running = functools.partial(EvolutionalDropout, scheme="odds", momentum=0.5)
+
+
+@both_layers
+def test_layer_moments_of_one_layer_at_two_widths(layer):
+    found = layer_moments(TwoWidths(layer), {}, X)
+    assert set(found) == {"drop:16", "drop:4"}
+    np.testing.assert_allclose(found["drop:16"], 5 * SQUARES, 1e-5)
+    np.testing.assert_allclose(found["drop:4"], 4 * SQUARES[:4], 1e-5)
+
+
+def test_stored_moments_reach_a_layer_that_was_built_without_them():
+    model = TwoWidths(functools.partial(EvolutionalDropout, scheme="odds"))
+    found, empty = layer_moments(model, {}, X[:, ::-1]), {"batch_stats": {}}
+    variables = store_moments(empty, found)
+    (wide, narrow, _), after = model.apply(variables, X, mutable=True)
+    dropout = functools.partial(evolutional_dropout, KEY, scheme="odds")
+    np.testing.assert_array_equal(wide, dropout(X, moments=found["drop:16"]))
+    np.testing.assert_array_equal(narrow, dropout(2 * X[:, :4], moments=found["drop:4"]))
+    jax.tree.map(np.testing.assert_array_equal, after, variables)
+    assert empty == {"batch_stats": {}}
+    with pytest.raises(ValueError, match="widths 16, 4"):
+        model.apply(variables, X[:, :5])
+
+
+def test_each_width_runs_its_own_average_from_ones():
+    model = TwoWidths(Running)
+    variables = model.init(KEY, X)
+    found = layer_moments(model, variables, X)
+    assert jax.tree.structure(store_moments({}, found)) == jax.tree.structure(variables)
+    for start in (variables, {}):  # the second is a checkpoint from before `momentum`
+        (_, _, last), after = model.apply(start, X, mutable="batch_stats")
+        assert set(np.asarray(last / (3 * X)).round(4).ravel()) == {0, 2}
+        moments = after["batch_stats"]["drop"]["moments"]
+        np.testing.assert_allclose(moments["16"], 0.25 + 4.75 * SQUARES, 1e-5)
+        np.testing.assert_allclose(moments["4"], 0.5 + 2 * SQUARES[:4], 1e-5)
+    np.testing.assert_array_equal(model.apply(variables, X)[2], last)
+
+
+def test_init_in_evaluation_mode_makes_the_average():
+    variables = Running(0.5, deterministic=True).init(KEY, X)
+    np.testing.assert_array_equal(variables["batch_stats"]["moments"], np.ones(16))
+
+
+def test_running_moments_under_scan_and_remat():
+    def stack(**axes):
+        scan = nn.scan(nn.remat(Block), variable_axes=axes, split_rngs={"dropout": True}, length=2)
+        return scan(Running)
+
+    rngs, model = {"dropout": KEY}, stack(batch_stats=0, intermediates=0)
+    variables = model.init(rngs, X, None)
+    variables = store_moments(variables, layer_moments(model, variables, X, None, rngs=rngs))
+
+    def loss(x):
+        (_, y), after = model.apply(variables, x, None, rngs=rngs, mutable="batch_stats")
+        return y.sum(), after["batch_stats"]["drop"]["moments"]
+
+    _, moments = jax.jit(jax.grad(loss, has_aux=True))(3 * X)
+    np.testing.assert_allclose(moments, [5 * SQUARES] * 2, 1e-5)
+    with pytest.raises(ValueError, match="'batch_stats': 0"):
+        stack().init(rngs, X, None)
+
+
+def test_momentum_is_refused_where_a_second_call_cannot_be_told_apart():
+    class Twice(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            block = nn.remat(Block)(Running)
+            return block(x), block(x)
+
+    with pytest.raises(ValueError, match="fixed moments"):
+        Twice().init({"dropout": KEY}, X)

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,7 +7,7 @@ import pytest
 from flax import nnx
 
 from edropout import evolutional_dropout
-from edropout.nnx import EvolutionalDropout, layer_moments, replace_dropouts
+from edropout.nnx import EvolutionalDropout, layer_moments, replace_dropouts, set_rate
 from tests.oracles import batch
 
 KEY, X = jax.random.key(0), jnp.asarray(batch(8, 16))
@@ -113,15 +115,120 @@ def test_layer_moments_leave_the_model_untouched(layer):
     np.testing.assert_array_equal(model(X), Model(layer)(X))
 
 
+class Stack(nnx.Module):
+    def __init__(self):
+        self.blocks = nnx.vmap(lambda seed: Model(nnx.Dropout, seed))(jax.random.split(KEY, 3))
+
+    def __call__(self, x):
+        scan = nnx.scan(lambda x, block: block(x), in_axes=(nnx.Carry, 0), out_axes=nnx.Carry)
+        return scan(x, self.blocks)
+
+
 def test_layer_moments_under_scan():
-    class Stack(nnx.Module):
-        def __init__(self):
-            self.blocks = nnx.vmap(lambda seed: Model(nnx.Dropout, seed))(jax.random.split(KEY, 3))
-
-        def __call__(self, x):
-            scan = nnx.scan(lambda x, block: block(x), in_axes=(nnx.Carry, 0), out_axes=nnx.Carry)
-            return scan(x, self.blocks)
-
     found = layer_moments(Stack(), X)["blocks/first"]
     assert found.shape == (3, 16)
     np.testing.assert_allclose(found[0], (X**2).mean(0), 1e-5)
+
+
+SQUARES = (np.asarray(X) ** 2).mean(0)
+
+
+class Twice(nnx.Module):
+    def __init__(self, width, layer=nnx.Dropout):
+        self.drop, self.width = layer(0.5), width
+
+    def __call__(self, x):
+        return self.drop(x, rngs=KEY), self.drop(3 * x[:, : self.width], rngs=KEY)
+
+
+@both_layers
+def test_one_layer_at_two_widths(layer):
+    model = Twice(4, layer)
+    found = layer_moments(model, X)
+    assert set(found) == {"drop:16", "drop:4"}
+    np.testing.assert_allclose(found["drop:16"], SQUARES, 1e-5)
+    np.testing.assert_allclose(found["drop:4"], 9 * SQUARES[:4], 1e-5)
+    replace_dropouts(model, scheme="odds", moments=found)
+    x = X[:, ::-1]
+    expected = evolutional_dropout(KEY, 3 * x[:, :4], moments=found["drop:4"], scheme="odds")
+    np.testing.assert_allclose(nnx.jit(Twice.__call__)(model, x)[1], expected, 1e-5)
+
+
+@pytest.mark.parametrize("width", [4, 16])
+def test_momentum_is_refused_for_a_layer_seen_twice(width):
+    model = Twice(width)
+    with pytest.raises(ValueError, match=r"more than once.*fixed moments"):
+        replace_dropouts(model, moments=layer_moments(model, X), momentum=0.9)
+    assert type(model.drop) is nnx.Dropout
+
+
+def test_a_second_call_under_grad_does_not_see_the_first():
+    def slope(x):
+        running = functools.partial(EvolutionalDropout, moments=jnp.ones(16), momentum=0.5)
+        model = Twice(16, functools.partial(running, scheme="odds"))
+        return nnx.grad(lambda x, model: model(x)[1].sum())(x, model)
+
+    with jax.checking_leaks():
+        assert set(np.asarray(slope(X)).ravel()) == {0, 6}
+
+
+def test_replacing_stores_moments_that_run_until_they_are_fixed():
+    model = Model(nnx.Dropout)
+    replace_dropouts(model, scheme="odds", moments=layer_moments(model, X), momentum=0.5)
+    nnx.jit(nnx.grad(nnx.remat(lambda model, x: model(x).sum())))(model, 3 * X)
+    np.testing.assert_allclose(
+        nnx.state(model, nnx.BatchStat)["first"]["moments"][...], 5 * SQUARES, 1e-5
+    )
+    replace_dropouts(model, scheme="odds")(X)
+    np.testing.assert_allclose(model.first.moments[...], 5 * SQUARES, 1e-5)
+
+
+def test_moments_that_do_not_match_the_model():
+    with pytest.raises(ValueError, match=r"names ..third"):
+        replace_dropouts(Model(nnx.Dropout), moments={"third": SQUARES})
+    with pytest.raises(TypeError, match="result of layer_moments"):
+        replace_dropouts(Model(nnx.Dropout), moments=SQUARES)
+    with pytest.warns(UserWarning, match=r"no entry for ..second"):
+        replace_dropouts(Model(nnx.Dropout), moments={"first": SQUARES})
+    with pytest.raises(ValueError, match="moments=layer_moments"):
+        replace_dropouts(Model(nnx.Dropout), momentum=0.9)
+    with pytest.raises(ValueError, match=r"moments=jnp.ones"):
+        EvolutionalDropout(0.5, momentum=0.9)
+
+
+def test_stacked_layers_keep_their_own_moments_and_rates():
+    model = Stack()
+    found = layer_moments(model, X)
+    replace_dropouts(model, scheme="odds", moments=found, momentum=0.5)
+    set_rate(model, 0.0)
+    np.testing.assert_array_equal(model(3 * X), model(3 * X))
+    moments = model.blocks.first.moments[...]
+    assert moments.shape == (3, 16)
+    np.testing.assert_allclose(moments[0], 7 * SQUARES, 1e-5)
+
+
+@pytest.mark.parametrize("inside", [False, True], ids=["between steps", "in the step"])
+def test_a_rate_schedule_compiles_once(inside):
+    layer, traces = replace_dropouts(nnx.Dropout(0.1), scheme="odds"), []
+
+    @nnx.jit
+    def step(layer, rate):
+        traces.append(rate)
+        if inside:
+            set_rate(layer, rate)
+        return layer(X, rngs=KEY)
+
+    set_rate(layer, 0.0)
+    for rate in (0.0, 0.3, 1.0):
+        if not inside:
+            set_rate(layer, rate)
+        expected = evolutional_dropout(KEY, X, rate, scheme="odds")
+        np.testing.assert_allclose(step(layer, rate), expected, 1e-5)
+    assert len(traces) == 1
+
+
+def test_a_schedule_needs_our_layers_and_a_scheme_that_takes_it():
+    with pytest.raises(ValueError, match="replace_dropouts"):
+        set_rate(Model(nnx.Dropout), 0.3)
+    with pytest.raises(ValueError, match="scheme='odds'"):
+        set_rate(Model(EvolutionalDropout), 0.3)

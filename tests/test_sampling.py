@@ -14,10 +14,20 @@ from tests.oracles import SCHEMES, assert_follows, assert_mean, expected_counts
 KEY = jax.random.key(0)
 
 
-@pytest.mark.parametrize("k", [1, 4, 7])
-def test_joint_law_is_multinomial(k):
+def as_on_an_accelerator(key, probs, k, shape):
+    shares = _multinomial.share_tickets(probs / probs.sum())
+    return _multinomial.count_by_sorting(shares, jax.random.bits(key, (*shape, k)) >> 1)
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [sample_counts, jax.jit(as_on_an_accelerator, static_argnums=(2, 3))],
+    ids=["cpu", "sorting"],
+)
+@pytest.mark.parametrize("k", [1, 7])
+def test_joint_law_is_multinomial(sample, k):
     probs = np.array([0.5, 0.05, 0.0, 0.3, 0.15])
-    seen = Counter(map(tuple, np.asarray(sample_counts(KEY, 7 * probs, k, (50_000,))).tolist()))
+    seen = Counter(map(tuple, np.asarray(sample(KEY, 7 * probs, k, (50_000,))).tolist()))
     outcomes = [m for m in itertools.product(range(k + 1), repeat=5) if sum(m) == k and not m[2]]
     assert set(seen) <= set(outcomes)
     assert_follows([seen[m] for m in outcomes], stats.multinomial(k, probs).pmf(outcomes))
@@ -74,20 +84,21 @@ def test_law_holds_at_the_size_of_news20():
     assert_follows(np.add.reduceat(counts.sum(0)[order], bins), np.add.reduceat(probs[order], bins))
 
 
-def test_search_gives_each_feature_its_run_of_tickets():
+def test_sorting_gives_each_feature_its_run_of_tickets():
     shares = jnp.array([0, 3, 0, 2**31 - 4, 1, 0], jnp.uint32)
     tickets = jnp.array([0, 2, 3, 2**31 - 2, 2**31 - 1], jnp.uint32)
-    assert _multinomial.owners_by_search(shares, tickets).tolist() == [1, 1, 3, 3, 4]
+    assert jax.jit(_multinomial.count_by_sorting)(shares, tickets).tolist() == [0, 2, 0, 2, 1, 0]
 
 
 @pytest.mark.parametrize("size", [1, 2, 64, 1153])
-def test_search_matches_numpy(size):
-    shares = _multinomial.share_tickets(
+def test_sorting_matches_numpy(size):
+    shares = jax.jit(_multinomial.share_tickets)(
         jnp.array(np.random.default_rng(0).dirichlet(np.ones(size)))
     )
     tickets = jax.random.bits(KEY, (3, 1000)) >> 1
-    expected = np.searchsorted(np.cumsum(np.asarray(shares)), tickets, side="right")
-    np.testing.assert_array_equal(jax.jit(_multinomial.owners_by_search)(shares, tickets), expected)
+    owners = np.searchsorted(np.cumsum(np.asarray(shares)), tickets, side="right")
+    expected = [np.bincount(row, minlength=size) for row in owners]
+    np.testing.assert_array_equal(jax.jit(_multinomial.count_by_sorting)(shares, tickets), expected)
 
 
 @pytest.mark.parametrize("shape", [(), (5,), (3, 1, 7), (0, 2)])

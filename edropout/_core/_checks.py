@@ -1,24 +1,19 @@
-"""Argument checks for the public functions. Each returns its argument in one standard form."""
+"""Checks of keys, numbers and moments. Each returns its argument in one standard form."""
 
-import math
-import operator
+from collections.abc import Hashable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.export import is_symbolic_dim
 from jax.typing import ArrayLike
 
+from edropout._core._axes import MAX_SIZE, check_feature_count
+from edropout._core._numbers import as_numbers, is_traced, widen
 from edropout._core._schemes import find_scheme
-from edropout._core._types import Axes, Scalar
-
-# Rounding d features up to 2^-31 each stays within the promised 1%, and float32 counts to k.
-MAX_SIZE = 2**24
-
-
-def is_traced(value: Any) -> bool:
-    return isinstance(value, jax.core.Tracer)
+from edropout._core._types import Scalar
 
 
 def check_key(key: Any) -> Array:
@@ -85,85 +80,70 @@ def _refuse_traced_size(name: str, value: Any, scheme: str) -> None:
         )
 
 
-def check_feature_count(name: str, shape: tuple[int, ...]) -> None:
-    if not shape or 0 in shape:
+def check_size_is_known(size: Any, scheme: str) -> None:
+    if find_scheme(scheme).counts_draws and is_symbolic_dim(size):
         raise ValueError(
-            f"{name} has no features (feature shape {shape}). It needs at least one; "
-            "check the order of the arguments and feature_axes."
+            f"The number of features is the symbol {size}, but scheme={scheme!r} must know it at "
+            "compile time. Fix the size of the feature axes, or use scheme='odds'."
         )
-    if math.prod(shape) > MAX_SIZE:
-        raise ValueError(
-            f"{name} has {math.prod(shape):,} features; the limit is 2^24 = {MAX_SIZE:,}. "
-            "Sample over fewer axes, or split the features into groups with jax.vmap."
-        )
+
+
+def check_axis_name(axis_name: Any) -> Hashable | None:
+    return tuple(axis_name) if isinstance(axis_name, list) else axis_name
 
 
 def check_magnitudes(name: str, values: ArrayLike, *, may_be_zero: bool = True) -> Array:
     """Check per-feature values whose common scale is of no account (moments, probabilities)."""
+    values = _non_negative(name, values, may_be_zero)
+    if isinstance(values, np.ndarray) and values.dtype == np.float64 and values.any():
+        return _narrow(values / values.max(), live=values > 0)
+    return jnp.asarray(values)
+
+
+def check_stored_moments(moments: ArrayLike) -> Array:
+    """Check moments that later ones may be averaged with, so that their scale must stay."""
+    values = _non_negative("moments", moments, may_be_zero=True)
+    if isinstance(values, Array) or values.dtype != np.float64:
+        return widen(jnp.asarray(values))
+    limits = np.finfo(jax.dtypes.canonicalize_dtype(np.float64))
+    live, peak = values > 0, values.max()
+    if peak > limits.max or (peak < np.sqrt(limits.tiny) and (values[live] < limits.tiny).any()):
+        raise ValueError(
+            f"moments range from {values[live].min():g} to {peak:g}, which {limits.dtype} cannot "
+            "store. Rescale the data, or enable jax_enable_x64."
+        )
+    return _narrow(values, live)
+
+
+def check_moments_fit(moments: Array, feature_shape: tuple[int, ...]) -> None:
+    if moments.shape != feature_shape:
+        raise ValueError(
+            f"moments has shape {moments.shape}, but the feature axes of x have shape "
+            f"{feature_shape}. Compute it with the same feature_axes."
+        )
+
+
+def _narrow(values: np.ndarray, live: np.ndarray) -> Array:
+    """Cast to JAX's widest float, and turn no live value into zero."""
+    tiny = np.finfo(jax.dtypes.canonicalize_dtype(np.float64)).tiny
+    return jnp.asarray(np.where(live, np.maximum(values, tiny), 0))
+
+
+def _non_negative(name: str, values: Any, may_be_zero: bool) -> Any:
     with jax.ensure_compile_time_eval():
-        in_jax = any(isinstance(leaf, Array) for leaf in jax.tree.leaves(values))
-        values = jnp.asarray(values) if in_jax else np.asarray(values)
-        check_feature_count(name, values.shape)
-        if jnp.issubdtype(values.dtype, jnp.complexfloating):
-            raise TypeError(f"{name} must be real, got {values.dtype}. Pass absolute values.")
-        if is_traced(values):
-            return jnp.asarray(values)
-        if not ((values >= 0) & (values < np.inf)).all():
+        values = as_numbers(values)
+    check_feature_count(name, values.shape)
+    if jnp.issubdtype(values.dtype, jnp.complexfloating):
+        raise TypeError(f"{name} must be real, got {values.dtype}. Pass absolute values.")
+    if is_traced(values):
+        return values
+    with jax.ensure_compile_time_eval():
+        finite = jnp.isfinite(values) if isinstance(values, Array) else np.isfinite(values)
+        if not (finite & (values >= 0)).all():
             raise ValueError(
                 f"{name} must be finite and non-negative, but ranges from {values.min()} to "
                 f"{values.max()}. Look for NaN or overflow in the data that it came from."
             )
         if not (may_be_zero or values.any()):
             raise ValueError(f"{name} is all zero. Give at least one feature a positive value.")
-    if isinstance(values, np.ndarray) and values.dtype == np.float64 and values.any():
-        # Narrowing to float32 must turn no value into zero or infinity.
-        tiny = np.finfo(jax.dtypes.canonicalize_dtype(np.float64)).tiny
-        values = np.where(values > 0, np.maximum(values / values.max(), tiny), 0)
-    return jnp.asarray(values)
-
-
-def check_shape(shape: Axes) -> tuple[int, ...]:
-    sizes = _integers("shape", shape)
-    if any(size < 0 for size in sizes):
-        raise ValueError(f"shape must hold no negative size, got {shape}.")
-    return sizes
-
-
-def check_axes(name: str, axes: Axes, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Return the axes as non-negative numbers, in the order that the array has them."""
-    given = _integers(name, axes)
-    if not all(-len(shape) <= axis < len(shape) for axis in given):
-        raise ValueError(f"{name}={axes} names an axis that x, of shape {shape}, does not have.")
-    distinct = {axis % len(shape) for axis in given}
-    if len(distinct) < len(given):
-        raise ValueError(f"{name}={axes} names an axis twice. Name each once.")
-    return tuple(sorted(distinct))
-
-
-def check_feature_axes(axes: Axes, shape: tuple[int, ...]) -> tuple[int, ...]:
-    features = check_axes("feature_axes", axes, shape) if shape else ()
-    check_feature_count("x", tuple(shape[axis] for axis in features))
-    return features
-
-
-def _integers(name: str, value: Any) -> tuple[int, ...]:
-    try:
-        return tuple(map(operator.index, value if np.ndim(value) else [value]))
-    except TypeError:
-        raise TypeError(f"{name} must be an int or a tuple of ints, got {value!r}.") from None
-
-
-def check_where(where: ArrayLike | None, shape: tuple[int, ...]) -> Array | None:
-    if where is None:
-        return None
-    where = jnp.asarray(where)
-    if where.dtype != bool:
-        raise TypeError(f"where must be boolean, got {where.dtype}. Pass `mask != 0`.")
-    if where.ndim != len(shape) or any(
-        size not in (1, full) for size, full in zip(where.shape, shape, strict=True)
-    ):
-        raise ValueError(
-            f"where has shape {where.shape}, but it needs the rank of x and must broadcast to "
-            f"{shape}. For a mask over tokens, pass where=mask[..., None]."
-        )
-    return where
+    return values

@@ -4,18 +4,23 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from edropout._core._primitives import random_words, running_sum
+from edropout._core._primitives import computed_once, random_words, running_sum
 from edropout._core._types import Scalar
 
 
 def capped_shares(probs: Array, k: Scalar) -> Array:
-    """Return `pi_i = min(1, p_i / level)`, at the level where they sum to `k`."""
+    """Return `pi_i = min(1, p_i / level)`, at the level where they sum to `k`.
+
+    These are the probabilities with which Wangni et al. (2018) sparsify gradients.
+    """
     # Capping only the j largest gives the level (sum of the others) / (k - j). Each such guess
     # is too high unless j is right, so the least of them is the answer.
     uncapped_sums = running_sum(_sort_magnitudes(probs))
-    budgets = k - jnp.arange(probs.size - 1, -1, -1, dtype=probs.dtype)
-    level = jnp.where(budgets > 0, uncapped_sums / budgets, jnp.inf).min()
-    return jnp.where(probs > 0, jnp.where(probs >= level, 1, probs / level), 0)
+    budgets = k - jnp.flip(lax.iota(probs.dtype, probs.size))
+    guesses = uncapped_sums / jnp.where(budgets > 0, budgets, 1)
+    level = jnp.where(budgets > 0, guesses, jnp.finfo(probs.dtype).max).min()
+    capped = probs >= level
+    return jnp.where(probs > 0, jnp.where(capped, 1, probs / jnp.where(capped, 1, level)), 0)
 
 
 def draw(key: Array, keep: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
@@ -27,8 +32,12 @@ def draw(key: Array, keep: Array, shape: tuple[int, ...]) -> tuple[Array, Array]
     word, steps = jnp.dtype(f"uint{bits}"), 2.0 ** (bits - 1)
     thresholds = jnp.ceil(keep * steps)
     full = shape + keep.shape
-    random = random_words(key, full) if bits == 32 else jax.random.bits(key, full, word)
-    return random >> 1 < lax.broadcast(thresholds.astype(word), shape), thresholds / steps
+
+    def decide(key: Array, thresholds: Array) -> Array:
+        random = random_words(key, full) if bits == 32 else jax.random.bits(key, full, word)
+        return random >> 1 < lax.broadcast(thresholds, shape)
+
+    return computed_once(decide, key, thresholds.astype(word), only_on_cpu=True), thresholds / steps
 
 
 def _sort_magnitudes(values: Array) -> Array:

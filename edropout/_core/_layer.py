@@ -11,8 +11,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from edropout._core import _checks, _independent
-from edropout._core._probabilities import normalize, root_mean_squares, widen
+from edropout._core import _axes, _checks, _independent
+from edropout._core._moments import root_mean_squares
+from edropout._core._numbers import is_traced, nan_unless, widen
+from edropout._core._probabilities import normalize, square_roots
 from edropout._core._schemes import SCHEMES, SchemeName
 from edropout._core._sharding import with_automatic_sharding
 from edropout._core._types import Axes, Scalar
@@ -38,7 +40,7 @@ def evolutional_dropout(
 
     Args:
         key: a JAX random key.
-        x: a floating-point batch.
+        x: a floating-point or complex batch. A scalar gets standard dropout.
         rate: 0 returns `x` and 1 zeros. Between them "multinomial" makes
             `k = max(1, round((1 - rate) d))` draws, which zeroes more than `rate` of the features;
             "odds" drops a feature of average size at this rate, and is the one for low rates;
@@ -65,44 +67,50 @@ def evolutional_dropout(
     """
     key = _checks.check_key(key)
     x = jnp.asarray(x)
-    if not jnp.issubdtype(x.dtype, jnp.floating):
+    if not jnp.issubdtype(x.dtype, jnp.inexact):
         raise TypeError(f"x must be floating-point, got {x.dtype}. Pass x.astype(jnp.float32).")
     rate = _checks.check_rate(rate, scheme)
     smoothing = _checks.check_fraction("smoothing", smoothing)
-    features = _checks.check_feature_axes(feature_axes, x.shape)
-    shared = _checks.check_axes("broadcast_dims", broadcast_dims, x.shape)
-    where = _checks.check_where(where, x.shape)
-    feature_shape = tuple(x.shape[axis] for axis in features)
+    shared = _axes.check_axes("broadcast_dims", broadcast_dims, x.shape)
+    features = _weighed_axes(x, feature_axes, shared)
+    where = _axes.check_where(where, x.shape)
+    feature_shape = _axes.feature_shape(x, feature_axes)
     if moments is not None:
         moments = _checks.check_magnitudes("moments", moments)
-        if moments.shape != feature_shape:
-            raise ValueError(
-                f"moments has shape {moments.shape}, but the feature axes of x have shape "
-                f"{feature_shape}. Compute it with the same feature_axes."
-            )
-    if set(features) <= set(shared):
-        features = ()
-    elif set(features) & set(shared):
-        raise ValueError(
-            f"broadcast_dims={broadcast_dims} covers only some of feature_axes={feature_axes}. "
-            "Take the shared axes out of feature_axes."
-        )
+        _checks.check_moments_fit(moments, feature_shape or ())
 
     if (trivial := output_without_draws(x, rate)) is not None:
         return trivial
     draws = None
     if SCHEMES[scheme].counts_draws and features:
-        draws = SCHEMES[scheme].k_for_rate(rate, math.prod(feature_shape))
+        size = math.prod(x.shape[axis] for axis in features)
+        _checks.check_size_is_known(size, scheme)
+        draws = SCHEMES[scheme].k_for_rate(rate, size)
         if rate < SCHEMES[scheme].noisy_below:
             _warn_once_of_low_rate(rate)
-    axis_name = tuple(axis_name) if isinstance(axis_name, list) else axis_name
-    plan = _Plan(scheme, features, shared, draws, axis_name)
-    return _compiled_dropout(plan, key, x, rate, 1 - rate, moments, where, smoothing)
+    plan = _Plan(scheme, features, shared, draws, _checks.check_axis_name(axis_name))
+    with jax.named_scope("evolutional_dropout"):
+        return _compiled_dropout(plan, key, x, rate, 1 - rate, moments, where, smoothing)
+
+
+def _weighed_axes(x: Array, feature_axes: Axes, shared: tuple[int, ...]) -> tuple[int, ...]:
+    """The feature axes, or none where there is nothing to weigh."""
+    if _axes.feature_shape(x, feature_axes) is None:
+        return ()
+    features = _axes.check_axes("feature_axes", feature_axes, x.shape)
+    if features and set(features) <= set(shared):
+        return ()
+    if set(features) & set(shared):
+        raise ValueError(
+            f"broadcast_dims={shared} covers only some of feature_axes={feature_axes}. "
+            "Take the shared axes out of feature_axes."
+        )
+    return _axes.check_feature_axes(feature_axes, x.shape)
 
 
 def output_without_draws(x: Array, rate: Scalar) -> Array | None:
     """The output at rates 0 and 1, which need no key; otherwise None."""
-    if _checks.is_traced(rate) or 0 < rate < 1:
+    if is_traced(rate) or 0 < rate < 1:
         return None
     return x if rate == 0 else jnp.zeros_like(x)
 
@@ -144,14 +152,15 @@ def _dropout(
     smoothing: Array,
 ) -> Array:
     wide = widen(x)
+    dtype = jnp.finfo(wide.dtype).dtype
     if not plan.features:
-        scales = jnp.ones(1, wide.dtype)
+        scales = jnp.ones(1, dtype)
     elif moments is None:
         scales = root_mean_squares(x, plan.features, where, plan.axis_name)
     else:
-        scales = jnp.sqrt(widen(moments))
-    probs = normalize(scales, smoothing).astype(wide.dtype).ravel()
-    rate, keep = rate.astype(wide.dtype), keep.astype(wide.dtype)
+        scales = square_roots(moments)
+    probs = normalize(scales, smoothing).astype(dtype).ravel()
+    rate, keep = jnp.asarray(rate, dtype), jnp.asarray(keep, dtype)
 
     sizes = [1 if axis in plan.shared else size for axis, size in enumerate(x.shape)]
     examples = tuple(size for axis, size in enumerate(sizes) if axis not in plan.features)
@@ -170,8 +179,12 @@ def _dropout(
 
     valid = ~jnp.isnan(probs) & (keep >= 0) & (keep <= 1)
     silent = lay_out(valid & (probs == 0) & (keep > 0))
-    divisor = lay_out(jnp.where(valid, jnp.where(expected > 0, expected, 1), jnp.nan))
-    y = (wide * jnp.where(silent, 1, lay_out(counts).astype(wide.dtype)) / divisor).astype(x.dtype)
+    divisor = lay_out(nan_unless(valid, jnp.where(expected > 0, expected, 1)))
+    times = jnp.where(silent, 1, lay_out(counts).astype(dtype))
+    if jnp.iscomplexobj(x):
+        y = lax.complex(wide.real * times / divisor, wide.imag * times / divisor)
+    else:
+        y = wide * times / divisor
     # XLA may turn a product with booleans into a selection, which would hide a dropped NaN.
-    masked = jnp.isfinite(x) if where is None else jnp.isfinite(x) & where
-    return jnp.where(masked, y, x)
+    masked = jnp.isfinite(wide) if where is None else jnp.isfinite(wide) & where
+    return jnp.where(masked, y.astype(x.dtype), x)

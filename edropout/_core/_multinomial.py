@@ -4,7 +4,6 @@ The probabilities become whole shares of 2^31 tickets, and a draw is one random 
 CDF would not do: it is not monotone, so it draws dead features and misses live ones.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -22,15 +21,7 @@ def draw(key: Array, probs: Array, k: int, shape: tuple[int, ...]) -> tuple[Arra
     shares = share_tickets(probs)
     tickets = computed_once(lambda key: random_words(key, (*shape, k)) >> (32 - TICKET_BITS), key)
 
-    def on_cpu(shares: Array, tickets: Array) -> Array:
-        # Narrow counters halve the memory that the scatter walks through.
-        counter = jnp.uint16 if k < 2**16 else jnp.int32
-        return _tally(owners_by_alias(shares, tickets), probs.size, counter)
-
-    def on_accelerator(shares: Array, tickets: Array) -> Array:
-        return _tally(owners_by_search(shares, tickets), probs.size, jnp.int32)
-
-    counts = lax.platform_dependent(shares, tickets, cpu=on_cpu, default=on_accelerator)
+    counts = lax.platform_dependent(shares, tickets, cpu=count_by_alias, default=count_by_sorting)
     return counts, shares.astype(probs.dtype) * (k / TICKETS)
 
 
@@ -46,19 +37,33 @@ def share_tickets(probs: Array) -> Array:
     return ends - jnp.pad(ends[:-1], (1, 0))
 
 
-def owners_by_search(shares: Array, tickets: Array) -> Array:
-    """Find each ticket's feature by bisection: few kernels, which suits accelerators."""
-    levels = (shares.size - 1).bit_length()
-    ends = jnp.cumsum(jnp.pad(shares, (0, 2**levels - shares.size)))
-    low = jnp.zeros_like(tickets)
-    # Written out, because jnp.searchsorted fails under shard_map in jax 0.7.
-    for level in reversed(range(levels)):
-        low = _narrow(ends, tickets, low, jnp.uint32(2**level))
-    return low.astype(jnp.int32)
+def count_by_sorting(shares: Array, tickets: Array) -> Array:
+    """Count each feature's tickets with two sorts: no scatter or gather, which suits accelerators.
+
+    Each feature owns a run of tickets. Once the runs' ends are sorted in among the tickets, two
+    ends lie as far apart as there are tickets between them, plus one.
+    """
+    *examples, k = tickets.shape
+    ends = jnp.cumsum(shares)
+    # The lowest bit tells an end from a ticket, and puts it before the ticket that it equals.
+    marks = lax.broadcast(jnp.minimum(ends, TICKETS - 1) << 1, examples)
+    merged = lax.sort(jnp.concatenate([marks, tickets << 1 | 1], axis=-1), is_stable=False)
+    places = lax.broadcasted_iota(jnp.int32, merged.shape, len(examples))
+    places = lax.sort(jnp.where(merged & 1 == 0, places, merged.shape[-1]), is_stable=False)
+    below = places[..., : shares.size] - lax.broadcasted_iota(jnp.int32, marks.shape, len(examples))
+    below = jnp.where(lax.broadcast(ends == jnp.uint32(TICKETS), examples), k, below)
+    return jnp.diff(below, prepend=0)
 
 
-def owners_by_alias(shares: Array, tickets: Array) -> Array:
-    """Find each ticket's feature with one look-up in Walker's alias table, which suits CPUs."""
+def count_by_alias(shares: Array, tickets: Array) -> Array:
+    """Count each feature's tickets with a look-up and a scatter, which suits CPUs."""
+    # Narrow counters halve the memory that the scatter walks through.
+    counter = jnp.uint16 if tickets.shape[-1] < 2**16 else jnp.int32
+    return _tally(_owners(shares, tickets), shares.size, counter)
+
+
+def _owners(shares: Array, tickets: Array) -> Array:
+    """Find each ticket's feature with one look-up in Walker's alias table."""
     cell_bits = (shares.size - 1).bit_length()
     offset_bits = TICKET_BITS - cell_bits
 
@@ -99,17 +104,11 @@ def _first_above(ascending: Array, values: Array) -> Array:
     row_start = lax.broadcasted_iota(jnp.uint32, values.shape, 0) * size
 
     def halve(level: Array, low: Array) -> Array:
-        return _narrow(
-            ascending.ravel(), values, low, jnp.uint32(size // 2) >> level.astype(jnp.uint32)
-        )
+        step = jnp.uint32(size // 2) >> jnp.uint32(level)
+        return jnp.where(_look_up(ascending.ravel(), low + step - 1) <= values, low + step, low)
 
     low = jnp.zeros_like(values) + row_start
     return lax.fori_loop(0, size.bit_length() - 1, halve, low) - row_start
-
-
-def _narrow(ascending: Array, values: Array, low: Array, step: Array) -> Array:
-    """One step of bisection."""
-    return jnp.where(_look_up(ascending, low + step - 1) <= values, low + step, low)
 
 
 def _look_up(table: Array, indices: Array) -> Array:
@@ -118,10 +117,7 @@ def _look_up(table: Array, indices: Array) -> Array:
 
 def _tally(owners: Array, features: int, counter: type) -> Array:
     """Count the last axis's values. Batch axes stay apart, so that they stay sharded."""
-
-    def count(row: Array) -> Array:
-        return jnp.zeros(features, counter).at[row].add(1, mode="promise_in_bounds")
-
-    for _ in owners.shape[:-1]:
-        count = jax.vmap(count)
-    return count(owners).astype(jnp.int32)
+    # Not by vmap: checkify fails on the batched scatter that it makes.
+    rows = [lax.broadcasted_iota(jnp.int32, owners.shape, axis) for axis in range(owners.ndim - 1)]
+    zeros = jnp.zeros((*owners.shape[:-1], features), counter)
+    return zeros.at[*rows, owners].add(1, mode="promise_in_bounds").astype(jnp.int32)

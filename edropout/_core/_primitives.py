@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.export import is_symbolic_dim
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = np.uint32(0x1BD11BDA)
@@ -20,7 +21,8 @@ def random_words(key: Array, shape: tuple[int, ...]) -> Array:
     one vectorised kernel with whatever uses them.
     """
     stock = functools.partial(jax.random.bits, shape=shape, dtype=jnp.uint32)
-    if str(jax.random.key_impl(key)) != "threefry2x32" or math.prod(shape) >= 2**32:
+    size = math.prod(shape)
+    if str(jax.random.key_impl(key)) != "threefry2x32" or is_symbolic_dim(size) or size >= 2**32:
         return stock(key)
     return lax.platform_dependent(key, cpu=functools.partial(_threefry, shape=shape), default=stock)
 
@@ -47,6 +49,8 @@ def _threefry(key: Array, shape: tuple[int, ...]) -> Array:
 def running_sum(values: Array) -> Array:
     """Return `jnp.cumsum(values, axis=-1)`, which on the CPU compiles to a dozen kernels."""
     stock = functools.partial(jnp.cumsum, axis=-1)
+    if is_symbolic_dim(values.shape[-1]):
+        return stock(values)
     return lax.platform_dependent(values, cpu=_sum_by_doubling, default=stock)
 
 
@@ -60,9 +64,10 @@ def _sum_by_doubling(values: Array) -> Array:
     return lax.fori_loop(0, (size - 1).bit_length(), add_shifted, values)
 
 
-def computed_once(function: Callable[..., Array], *arguments: Array) -> Array:
+def computed_once(
+    function: Callable[..., Array], *arguments: Array, only_on_cpu: bool = False
+) -> Array:
     """Call `function` and keep its result in memory, so that XLA does not redo it at every use."""
-
     traced_once = jax.jit(function, inline=True)
 
     def blank(*arguments: Array) -> Array:
@@ -76,4 +81,5 @@ def computed_once(function: Callable[..., Array], *arguments: Array) -> Array:
     def behind_barrier(*arguments: Array) -> Array:
         return lax.optimization_barrier(traced_once(*arguments))
 
-    return lax.platform_dependent(*arguments, cpu=behind_branch, default=behind_barrier)
+    elsewhere = traced_once if only_on_cpu else behind_barrier
+    return lax.platform_dependent(*arguments, cpu=behind_branch, default=elsewhere)

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from edropout._core import _checks
-from edropout._core._probabilities import normalize, widen
+from edropout._core import _axes, _checks
+from edropout._core._numbers import nan_unless, widen
+from edropout._core._probabilities import normalize
 from edropout._core._schemes import SCHEMES, SchemeName
 from edropout._core._sharding import with_automatic_sharding
 from edropout._core._types import Axes, Scalar
@@ -89,8 +90,8 @@ def _as_counts(counts: Array, expected: Array, valid: Array) -> Array:
 
 
 def _as_mask(counts: Array, expected: Array, valid: Array) -> Array:
-    weights = jnp.broadcast_to(jnp.where(expected > 0, 1 / expected, 0), counts.shape)
-    return jnp.where(valid, counts.astype(weights.dtype) * weights, jnp.nan)
+    weights = 1 / jnp.where(expected > 0, expected, 1)
+    return nan_unless(valid, counts.astype(weights.dtype) * jnp.broadcast_to(weights, counts.shape))
 
 
 _Finish = Callable[[Array, Array, Array], Array]
@@ -102,8 +103,9 @@ def _sample(
     key = _checks.check_key(key)
     checked = _checks.check_magnitudes("probs", probs, may_be_zero=False)
     k = _checks.check_draws(k, scheme)
+    _checks.check_size_is_known(checked.size, scheme)
     draws, budget = (k, None) if SCHEMES[scheme].counts_draws else (None, k)
-    return _compiled_sample(key, checked, budget, draws, _checks.check_shape(shape), scheme, finish)
+    return _compiled_sample(key, checked, budget, draws, _axes.check_shape(shape), scheme, finish)
 
 
 @functools.partial(jax.jit, static_argnames=("draws", "shape", "scheme", "finish"))
@@ -119,11 +121,11 @@ def _compiled_sample(
     """Sample with a static number of `draws`, or with a traced `budget` if there is one."""
 
     def sample(key: Array, probs: Array, budget: Array | None) -> Array:
-        flat = normalize(widen(probs).ravel(), all_zero=jnp.nan)
-        valid = ~jnp.isnan(flat[0])
+        flat = normalize(widen(probs).ravel())
+        valid = ~jnp.isnan(flat[0]) & jnp.any(probs != 0)
         if budget is not None:
-            valid &= (budget > 0) & (budget <= _checks.MAX_SIZE)
-        k = draws if budget is None else budget.astype(flat.dtype)
+            valid &= (budget > 0) & (budget <= _axes.MAX_SIZE)
+        k = draws if budget is None else jnp.asarray(budget, flat.dtype)
         counts, expected = SCHEMES[scheme].draw(key, flat, k, shape, None)
         return finish(counts, expected, valid).reshape(shape + probs.shape)
 

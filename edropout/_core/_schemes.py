@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from edropout._core import _independent, _multinomial
+from edropout._core._numbers import above_zero_where, as_float
 from edropout._core._types import Scalar
 
 SchemeName = Literal["multinomial", "bernoulli", "odds"]
@@ -37,7 +38,7 @@ def draws_for_rate(rate: float, features: int) -> int:
 
 def _odds_for_rate(rate: Scalar, features: int) -> Scalar:
     # The floor keeps `k` finite at rate 0.
-    return features * (1 - rate) / jnp.maximum(rate, 2.0**-100)
+    return as_float(features) * (1 - rate) / jnp.maximum(rate, 2.0**-100)
 
 
 def _independent_scheme(
@@ -48,8 +49,7 @@ def _independent_scheme(
     def draw(
         key: Array, probs: Array, k: Scalar, shape: tuple[int, ...], even: Array | None
     ) -> tuple[Array, Array]:
-        keep = keep_probabilities(probs, k)
-        keep = jnp.where((probs > 0) & (k > 0), jnp.maximum(keep, jnp.finfo(keep.dtype).tiny), 0)
+        keep = above_zero_where((probs > 0) & (k > 0), keep_probabilities(probs, k))
         if even is not None:
             # Standard dropout's probability exactly, with no rounding on the way.
             keep = jnp.where(jnp.all(probs == probs[0]) | (even == 1), even, keep)
@@ -66,7 +66,9 @@ SCHEMES: dict[SchemeName, Scheme] = {
         counts_draws=True,
         noisy_below=0.25,
     ),
-    "bernoulli": _independent_scheme(lambda rate, d: (1 - rate) * d, _independent.capped_shares),
+    "bernoulli": _independent_scheme(
+        lambda rate, d: (1 - rate) * as_float(d), _independent.capped_shares
+    ),
     "odds": _independent_scheme(_odds_for_rate, lambda probs, k: k * probs / (1 + k * probs)),
 }
 

@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from edropout._core._checks import is_traced
+from edropout._core import as_numbers, is_traced, nan_unless
 
 
 def as_vector(values: ArrayLike, name: str, size: int | None = None) -> jax.Array:
     """Return one float for each feature."""
-    vector = _as_floats(values)
+    vector = as_floats(values)
     if vector.ndim != 1 or vector.size == 0 or size not in (None, vector.size):
         features = "each feature" if size is None else f"each of the {size} features"
         raise ValueError(f"{name} needs one entry for {features}, but has shape {vector.shape}.")
@@ -23,12 +23,12 @@ def as_magnitudes(values: ArrayLike, name: str, size: int | None = None) -> jax.
     valid = jnp.all(jnp.isfinite(vector) & (vector >= 0))
     if not is_traced(valid) and not valid:
         raise ValueError(f"{name} must be finite and non-negative. Look for NaN in the data.")
-    return jnp.where(valid, vector, jnp.nan)
+    return nan_unless(valid, vector)
 
 
 def as_examples(x: ArrayLike) -> jax.Array:
     """Return a matrix with a row for each example; a vector is one example."""
-    examples = _as_floats(x)
+    examples = as_floats(x)
     if examples.ndim not in (1, 2) or examples.size == 0:
         raise ValueError(f"x must have shape (d,) or (n, d), not {examples.shape}.")
     return jnp.atleast_2d(examples)
@@ -38,8 +38,7 @@ def positive(value: ArrayLike, name: str) -> jax.Array:
     """Return `value` as floats, refusing it if it is known not to be positive."""
     if not is_traced(value) and not np.all(np.asarray(value) > 0):
         raise ValueError(f"{name} must be positive, not {value}.")
-    # A Python count may be too large for the int32 that JAX would make of it.
-    return _as_floats(float(value) if isinstance(value, int) else value)
+    return as_floats(value)
 
 
 def over_probabilities(squares: jax.Array, probs: ArrayLike) -> jax.Array:
@@ -50,6 +49,7 @@ def over_probabilities(squares: jax.Array, probs: ArrayLike) -> jax.Array:
     return squares / jnp.where((probs == 0) & (squares == 0), 1, probs)
 
 
-def _as_floats(values: ArrayLike) -> jax.Array:
-    array = jnp.asarray(values)
+def as_floats(values: ArrayLike) -> jax.Array:
+    """Return floats of single precision or wider."""
+    array = jnp.asarray(as_numbers(values, integers_as=np.float64))
     return array.astype(jnp.promote_types(jnp.result_type(array, float), jnp.float32))

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from edropout.theory._arguments import positive
+from edropout.theory._arguments import as_floats, positive
 
 
 def regret_bound(radius: ArrayLike, learning_rate: ArrayLike, gradients: ArrayLike) -> jax.Array:
@@ -21,7 +21,7 @@ def regret_bound(radius: ArrayLike, learning_rate: ArrayLike, gradients: ArrayLi
         1.5
     """
     eta = positive(learning_rate, "learning_rate")
-    squares = jnp.sum(jnp.square(jnp.asarray(gradients, eta.dtype)))
+    squares = jnp.sum(jnp.square(as_floats(gradients)))
     return positive(radius, "radius") ** 2 / (2 * eta) + eta * squares / 2
 
 

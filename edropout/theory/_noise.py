@@ -4,10 +4,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from edropout._core import _checks
-from edropout._core._probabilities import normalize, optimal_probabilities, widen
-from edropout._core._schemes import SCHEMES, SchemeName
-from edropout._core._types import Scalar
+from edropout._core import (
+    SCHEMES,
+    Scalar,
+    SchemeName,
+    check_rate,
+    nan_unless,
+    optimal_probabilities,
+)
 
 
 def evenness(moments: ArrayLike) -> Array:
@@ -41,15 +45,17 @@ def noise(
         >>> round(float(edropout.theory.noise(moments, 0.5)), 2)
         1.32
     """
-    rate = _checks.check_rate(rate, scheme)
-    energy = normalize(widen(_checks.check_magnitudes("moments", moments))).ravel()
+    rate = check_rate(rate, scheme)
+    energy = optimal_probabilities(moments).ravel() ** 2
     probs = optimal_probabilities(moments, smoothing=smoothing).ravel()
-    mean_square = SCHEMES[scheme].mean_square(probs, SCHEMES[scheme].k_for_rate(rate, probs.size))
-    total = jnp.where(energy == 0, 0, energy * mean_square).sum()
-    valid = ~jnp.isnan(probs[0]) & (rate >= 0) & (rate <= 1)
-    return jnp.select(
-        [~valid, jnp.asarray(rate == 0), jnp.asarray(rate == 1)], [jnp.nan, 1, jnp.inf], total
+    k = SCHEMES[scheme].k_for_rate(rate, probs.size)
+    # The stand-ins for zeros change no result, and keep NaN out of the products.
+    mean_square = SCHEMES[scheme].mean_square(
+        jnp.maximum(probs, jnp.finfo(probs.dtype).tiny), jnp.where(rate == 1, 1, k)
     )
+    total = jnp.sum(energy * jnp.where(energy == 0, 0, mean_square)) / energy.sum()
+    valid = ~jnp.isnan(probs[0]) & (rate >= 0) & (rate <= 1)
+    return nan_unless(valid, jnp.where(rate == 0, 1, total / jnp.where(rate == 1, 0, 1)))
 
 
 def equivalent_rate(

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from edropout._core._sampling import sample_mask
+from edropout._core import sample_mask
 from edropout.theory._arguments import (
     as_examples,
     as_magnitudes,

@@ -1,0 +1,140 @@
+"""From a batch to its second moments, and their running average."""
+
+import functools
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from edropout._core import _axes, _checks
+from edropout._core._numbers import as_float, as_numbers, invertible, magnitudes, nan_unless, widen
+from edropout._core._sharding import with_automatic_sharding
+from edropout._core._types import Axes, Scalar
+
+
+def second_moments(
+    x: ArrayLike,
+    *,
+    feature_axes: Axes = -1,
+    where: ArrayLike | None = None,
+    axis_name: Hashable | None = None,
+) -> Array:
+    """Return each feature's second moment, `s_i^2 = mean(x_i^2)` over the examples.
+
+    Args:
+        x: a batch, which counts as `abs(x)` if complex. Every other axis than the features'
+            counts examples.
+        feature_axes: the axes that the result keeps, in the order that `x` has them.
+        where: booleans with the rank of `x`. False entries count for nothing, whatever they hold.
+        axis_name: a `pmap`, `shard_map` or `vmap` axis to pool sums and counts over.
+
+    Returns:
+        The moments in float32 or wider; 0 for a feature with no entries.
+
+    Example:
+        >>> import edropout, jax.numpy as jnp
+        >>> edropout.second_moments(jnp.array([[1.0, 0.0], [3.0, 2.0]]))
+        Array([5., 2.], dtype=float32)
+    """
+    x = jnp.asarray(as_numbers(x))
+    features = _axes.check_feature_axes(feature_axes, x.shape)
+    where = _axes.check_where(where, x.shape)
+    x = widen(x) if where is None else jnp.where(where, widen(x), 0)
+    squares = x.real**2 + x.imag**2 if jnp.iscomplexobj(x) else x * x
+    total, count = _sum_and_count(squares, _example_axes(x, features), where, axis_name)
+    return total / jnp.maximum(count, 1)
+
+
+def update_moments(
+    moments: ArrayLike,
+    x: ArrayLike,
+    momentum: Scalar = 0.99,
+    *,
+    feature_axes: Axes = -1,
+    where: ArrayLike | None = None,
+    axis_name: Hashable | None = None,
+) -> Array:
+    """Return the running average `momentum * moments + (1 - momentum) * second_moments(x)`.
+
+    Draw the mask from the old moments and then update them, so that no example affects another's
+    mask. One bad batch does no lasting harm: non-finite entries count for nothing, a feature with
+    no entries keeps its moment, and the result is never infinite. No gradient flows through it.
+
+    Args:
+        moments: the average so far, shaped as the feature axes. Ones are a neutral start.
+        momentum: the share of the old moments that stays.
+        x, feature_axes, where, axis_name: as for `second_moments`.
+
+    Example:
+        >>> import edropout, jax.numpy as jnp
+        >>> edropout.update_moments(jnp.ones(2), jnp.array([[3.0, 0.0]]), momentum=0.75)
+        Array([3.  , 0.75], dtype=float32)
+    """
+    x = jnp.asarray(as_numbers(x))
+    features = _axes.check_feature_axes(feature_axes, x.shape)
+    moments = _checks.check_stored_moments(moments)
+    _checks.check_moments_fit(moments, tuple(x.shape[axis] for axis in features))
+    momentum = _checks.check_fraction("momentum", momentum)
+    where = _axes.check_where(where, x.shape)
+    axis_name = _checks.check_axis_name(axis_name)
+    return _updated(features, axis_name, moments, x, where, momentum, 1 - momentum)
+
+
+@functools.partial(jax.jit, static_argnames=("features", "axis_name"))
+def _updated(
+    features: tuple[int, ...], axis_name: Hashable | None, moments: Array, *others: Any
+) -> Array:
+    def update(old: Array, x: Array, where: Array | None, stay: Array, enter: Array) -> Array:
+        sizes, counted = _finite_magnitudes(x, where)
+        total, count = _sum_and_count(sizes**2, _example_axes(x, features), counted, axis_name)
+        largest = jnp.finfo(old.dtype).max
+        batch = jnp.minimum((total / jnp.maximum(count, 1)).astype(old.dtype), largest)
+        stay, enter = jnp.asarray(stay, old.dtype), jnp.asarray(enter, old.dtype)
+        new = jnp.where(count > 0, jnp.minimum(stay * old + enter * batch, largest), old)
+        return nan_unless(jnp.isfinite(old) & (old >= 0) & (stay >= 0) & (enter >= 0), new)
+
+    return with_automatic_sharding(update, *lax.stop_gradient((moments, *others)), like=moments)
+
+
+def root_mean_squares(
+    x: Array, features: tuple[int, ...], where: Array | None, axis_name: Hashable | None
+) -> Array:
+    """Return `sqrt(second_moments(x))` at any scale of `x`, with non-finite entries as zeros."""
+    sizes, _ = _finite_magnitudes(x, where)
+    examples = _example_axes(x, features)
+    peak = sizes.max(examples, keepdims=True, initial=0)
+    if axis_name is not None:
+        peak = lax.pmax(peak, axis_name)
+    peak = invertible(peak)
+    scaled = sizes * (1 / peak)
+    total, count = _sum_and_count(scaled * scaled, examples, where, axis_name)
+    return peak.squeeze(examples) * jnp.sqrt(total / jnp.maximum(count, 1))
+
+
+def _finite_magnitudes(x: Array, where: Array | None) -> tuple[Array, Array]:
+    """Return `abs(x)` with zeros for the entries that do not count, and which ones do."""
+    sizes = magnitudes(x)
+    counted = jnp.isfinite(sizes) if where is None else jnp.isfinite(sizes) & where
+    return jnp.where(counted, sizes, 0), counted
+
+
+def _example_axes(x: Array, features: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(axis for axis in range(x.ndim) if axis not in features)
+
+
+def _sum_and_count(
+    values: Array, axes: tuple[int, ...], where: Array | None, axis_name: Hashable | None
+) -> tuple[Array, Scalar]:
+    """Sum over `axes`, given that `values` is already zero outside `where`."""
+    total = values.sum(axes)
+    count = as_float(math.prod(values.shape[axis] for axis in axes))
+    if where is not None:
+        repeats = math.prod(values.shape[axis] for axis in axes if where.shape[axis] == 1)
+        count = where.sum(axes, dtype=values.dtype) * as_float(repeats)
+    if axis_name is not None:
+        total, count = lax.psum(total, axis_name), lax.psum(count, axis_name)
+    return total, count
