@@ -107,7 +107,7 @@ class TrainingSet:
             moments = np.maximum(np.einsum("i,ij,ij->j", shares, rows, rows), _TINY)
             non_zeros = np.count_nonzero(occurs)
         else:
-            rows = _canonical(as_sparse(rows))
+            rows = canonical(as_sparse(rows))
             self.columns = _columns_to_keep(rows)
             self.examples = examples.with_rows(rows).on_columns(self.columns)
             moments = _mean_squares(self.examples.rows, shares)
@@ -127,7 +127,8 @@ class TrainingSet:
         return float(noise * self.moments.sum() + self.intercept_square)
 
 
-def _canonical(rows: sparse.csr_array) -> sparse.csr_array:
+def canonical(rows: sparse.csr_array) -> sparse.csr_array:
+    """Return the rows with sorted columns, none stored twice, and no stored zero."""
     if not (rows.has_canonical_format and rows.data.all()):
         rows = rows.copy()
         rows.sum_duplicates()

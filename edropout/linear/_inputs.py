@@ -108,6 +108,18 @@ def as_targets(labels: np.ndarray, name: str, classes: np.ndarray) -> np.ndarray
     return np.array([places[label] for label in found.tolist()])[inverse]
 
 
+def as_importance(weights: Any, name: str, count: int) -> np.ndarray:
+    """Return `count` weights; None gives ones, and a single number stands for each."""
+    weights = np.asarray(1.0 if weights is None else weights, np.float64)
+    if weights.shape not in ((), (count,)):
+        raise InputError(f"{name}.shape == {weights.shape}, expected ({count},).")
+    if not np.all((weights >= 0) & (weights < math.inf)):
+        raise InputError(f"{name} holds negative values, NaN or infinity. Give weights from 0 up.")
+    if not weights.any():
+        raise InputError(f"{name} must contain at least one non-zero weight.")
+    return np.broadcast_to(weights, count)
+
+
 def require(name: str, value: Any, allowed: str, holds: Callable[[Any], bool]) -> None:
     """Refuse a setting unless it is a number of which `holds` is true."""
     number = value.item() if getattr(value, "shape", None) == () else value

@@ -13,6 +13,7 @@ from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 ENTRIES_AT_ONCE = 8
+_MOST_OUTPUTS_WHOLE = 256
 
 
 class Block(NamedTuple):
@@ -40,13 +41,15 @@ def descend(state: jax.Array, block: Block) -> jax.Array:
     """
     step = _dense_step if block.columns is None else _sparse_step
 
-    @jax.jit
     def loop(state: jax.Array, block: Block) -> jax.Array:
         return lax.fori_loop(jnp.int32(0), block.rows, lambda i, s: step(s, block, i), state)
 
-    # XLA marks small loops like this itself. It compiles them into one function of machine code,
-    # where otherwise each operation on a few numbers would be dispatched on its own.
-    return set_xla_metadata(loop(state, block), xla_cpu_small_call="true", inlineable="false")
+    if block.columns is None or state.shape[2] > _MOST_OUTPUTS_WHOLE:
+        return loop(state, block)
+    # XLA marks the smallest loops like this itself, and compiles them whole instead of dispatching
+    # each operation. It cannot do that for operations on thousands of numbers, nor would it pay.
+    stepped = jax.jit(loop)(state, block)
+    return set_xla_metadata(stepped, xla_cpu_small_call="true", inlineable="false")
 
 
 def _change(scores: jax.Array, block: Block, row: jax.Array) -> jax.Array:

@@ -64,6 +64,15 @@ def test_linear(edropout, tmp_path):
     assert error < 0.2
 
 
+def test_linear_takes_many_classes_and_an_intercept(edropout, tmp_path):
+    x = np.random.default_rng(0).uniform(0, 3, size=(600, 1))
+    labels = np.array([7, -1, 2])[x[:, 0].astype(int)]  # no line through zero divides these
+    dump_svmlight_file(x, labels, str(tmp_path / "three"), zero_based=False)
+    for flag, works in (("--intercept", True), ("--no-intercept", False)):
+        edropout(f"linear three --dropout none --learning-rate 0.3 {flag} --out out{works}")
+        assert (np.mean(linear.load_model(f"out{works}").predict(x) == labels) > 0.9) == works
+
+
 def test_reproduce_linear_on_the_users_files(edropout, tmp_path):
     (tmp_path / "data").mkdir()
     write_sparse(tmp_path / "data/toy.train", 200, 0)
@@ -84,18 +93,18 @@ def test_reproduce_linear_on_the_users_files(edropout, tmp_path):
 def test_the_papers_claims_go_to_other_data_only_when_asked(edropout, tmp_path):
     (tmp_path / "data").mkdir()
     write_sparse(tmp_path / "data/toy.train", 200, 0)
-    command = "reproduce linear --data-dir data --seeds 3 --epochs 1 --learning-rates 0.1"
+    command = "reproduce linear --data-dir data --seeds 3 --epochs 1 --learning-rates 0.1,1"
     command += " --arms standard,data-dependent --rates 0.1,0.3 --no-extend-grid --no-repeat-ties"
     assert 'Verdict on the claim "over 10%' not in edropout(command)
     assert '"over 10% better" for data-dependent' in edropout("report runs/linear --paper-claims")
     (study,) = read(tmp_path / "runs/linear/summary.json")["studies"]
-    assert [point["rate"] for point in study["arms"]["standard"]["tuning"]] == [0.1, 0.3]
+    assert {point["rate"] for point in study["arms"]["standard"]["tuning"]} == {0.1, 0.3}
 
 
 def test_the_main_arms_get_their_verdict_before_the_others_start(edropout, tmp_path):
     (tmp_path / "data").mkdir()
     write_sparse(tmp_path / "data/toy.train", 200, 0)
-    command = "reproduce linear --data-dir data --seeds 3 --epochs 1 --learning-rates 0.1"
+    command = "reproduce linear --data-dir data --seeds 3 --epochs 1 --learning-rates 0.1,1"
     before, after = edropout(f"{command} --arms none,standard,data-dependent").split("so far is")
     assert "The arm data-dependent" in before
     assert "none, seed" not in before and "none, seed" in after

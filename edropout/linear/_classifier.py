@@ -1,0 +1,222 @@
+"""The linear model as a scikit-learn classifier."""
+
+import math
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from edropout._arms import LINEAR_ARMS, find_arm
+from edropout._errors import InputError
+from edropout.linear._examples import Coefficients, Examples, likeliest, probabilities
+from edropout.linear._inputs import (
+    as_importance,
+    as_rows,
+    is_count,
+    is_positive,
+    require,
+    require_flag,
+)
+from edropout.linear._search import Recipe, Trainer, search
+from edropout.linear._units import standardized
+
+_STEPS_WANTED = 50_000
+_FEWEST_EPOCHS, _MOST_EPOCHS = 5, 100
+_DIVERGED_LOSS = 2.0  # times the loss before the first step
+
+
+class DropoutClassifier(ClassifierMixin, BaseEstimator):
+    """Logistic regression with dropout in place of a penalty, trained by averaged SGD.
+
+    It takes dense or sparse input, and any number of classes under a softmax.
+
+    Args:
+        dropout: the arm, as in `edropout.linear.fit`.
+        rate: in [0, 1); 0 turns dropout off.
+        epochs: the number of passes. `"auto"` is 5, or up to 100 for 50,000 steps on a small set.
+        learning_rate: the step size, or `"auto"` to search for it on held-out rows.
+        standardize: whether training, dropout included, sees the columns in like units. `"auto"`
+            leaves that to the search for the step size, and is False without one.
+        fit_intercept: whether to fit one. It is never dropped, and does not count towards `d`.
+        class_weight: None, `"balanced"`, or a dict from labels to weights.
+        random_state: None, a seed or a `numpy.random.RandomState`, for the order and the masks.
+
+    Attributes:
+        classes_: the labels, in sorted order.
+        coef_: the weights in the units of `X`, of shape (1, features) for two classes and
+            (classes, features) for more.
+        intercept_: a number for each row of `coef_`.
+        learning_rate_: the step size used.
+        standardize_: whether the columns were standardised.
+        n_iter_: the number of epochs.
+
+    Example:
+        >>> from sklearn.datasets import load_iris
+        >>> from edropout.linear import DropoutClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> classifier = DropoutClassifier(random_state=0).fit(X[::2], y[::2])
+        >>> classifier.coef_.shape, classifier.score(X[1::2], y[1::2]) > 0.9
+        ((3, 4), True)
+    """
+
+    def __init__(
+        self,
+        dropout: str = "data-dependent-odds",
+        *,
+        rate: float = 0.1,
+        epochs: int | str = "auto",
+        learning_rate: float | str = "auto",
+        standardize: bool | str = "auto",
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.dropout = dropout
+        self.rate = rate
+        self.epochs = epochs
+        self.learning_rate = learning_rate
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train from the start. A weight scales its row's steps; only the ratios matter.
+
+        Warns:
+            ConvergenceWarning: if the step size is so large that training diverges.
+        """
+        self._check_parameters()
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, order="C")
+        check_classification_targets(y)
+        classes, targets = np.unique(y, return_inverse=True)
+        importance = as_importance(sample_weight, "sample_weight", y.size)
+        if self.class_weight is not None:
+            importance = importance * self._weights_of(classes, y, importance)[targets]
+        examples = _counted(Examples(as_rows(X, "X"), targets, importance, classes.size))
+
+        model = self._train(examples, self._recipe(examples.targets.size))
+        self.classes_, self.coef_, self.intercept_ = classes, model.weights.T, model.intercept
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return each row's score for each class; for two classes, the second's log-odds alone."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's likeliest label."""
+        places = likeliest(self._scores(X))
+        return self.classes_[places]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return each row's probabilities, with a column for each of `classes_`."""
+        return probabilities(self._scores(X))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Return the logarithms of `predict_proba`, which stay finite where it gives 0."""
+        scores = self._scores(X)
+        if scores.shape[1] == 1:
+            return special.log_expit(np.hstack([-scores, scores]))
+        return special.log_softmax(scores, axis=1)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _scores(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        X = validate_data(self, X, accept_sparse="csr", reset=False)
+        return X @ self.coef_.T + self.intercept_
+
+    def _check_parameters(self) -> None:
+        find_arm(str(self.dropout), LINEAR_ARMS)
+        require("rate", self.rate, "at least 0 and below 1", lambda value: 0 <= value < 1)
+        if not _is_auto(self.epochs):
+            require("epochs", self.epochs, 'a whole number from 1, or "auto"', is_count)
+        if not _is_auto(self.learning_rate):
+            require("learning_rate", self.learning_rate, 'positive or "auto"', is_positive)
+        if not _is_auto(self.standardize):
+            require_flag("standardize", self.standardize, 'True, False or "auto"')
+        require_flag("fit_intercept", self.fit_intercept)
+
+    def _weights_of(self, classes: np.ndarray, y: np.ndarray, importance: np.ndarray) -> np.ndarray:
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            # scikit-learn's rule, which before 1.7 takes no sample weights.
+            totals = np.bincount(np.searchsorted(classes, y), importance)
+            return 1 / np.where(totals > 0, totals, 1)
+        weights = compute_class_weight(self.class_weight, classes=classes, y=y)
+        return as_importance(weights, "class_weight", classes.size)
+
+    def _recipe(self, count: int) -> Recipe:
+        epochs = self.epochs
+        if _is_auto(epochs):
+            epochs = np.clip(math.ceil(_STEPS_WANTED / count), _FEWEST_EPOCHS, _MOST_EPOCHS)
+        seed = check_random_state(self.random_state).randint(2**31 - 1, size=2).tolist()
+        arm = LINEAR_ARMS[self.dropout]
+        return Recipe(arm, float(self.rate), int(epochs), bool(self.fit_intercept), tuple(seed))
+
+    def _train(self, examples: Examples, recipe: Recipe) -> Coefficients:
+        searching, undecided = _is_auto(self.learning_rate), _is_auto(self.standardize)
+        versions = {False: examples} if undecided or not self.standardize else {}
+        if searching if undecided else self.standardize:
+            rescaled, units = standardized(examples, centre=recipe.intercept)
+            if not (undecided and units.change_little()):
+                versions[True] = rescaled
+
+        standardize = next(iter(versions))
+        if searching:
+            found = {name: search(version, recipe) for name, version in versions.items()}
+            standardize = min(found, key=found.__getitem__)
+        trainer = Trainer(versions[standardize], recipe)
+        if searching:
+            step_size = found[standardize][1] * trainer.natural_step
+        else:
+            step_size = float(self.learning_rate)
+
+        data, run = trainer.data, trainer.run(step_size)
+        model = data.start if run.diverged else run.average
+        untrained, _ = data.examples.loss_and_error(data.examples.scores(data.start))
+        if run.diverged or run.curve[-1]["train_loss"] > _DIVERGED_LOSS * untrained:
+            outcome = "the model has no weights" if run.diverged else "the model is of little use"
+            warnings.warn(
+                f"Training diverged at learning_rate={step_size:g}, so {outcome}. Lower it, "
+                'leave it at "auto", or pass standardize=True.',
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        weights = np.zeros((examples.rows.shape[1], examples.outputs))
+        weights[data.columns] = model.weights
+        model = Coefficients(weights, model.intercept)
+        self.learning_rate_, self.standardize_, self.n_iter_ = step_size, standardize, recipe.epochs
+        return units.restore(model) if standardize else model
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _counted(examples: Examples) -> Examples:
+    """Leave out the rows of no weight, and scale the others' weights to a mean of 1."""
+    if not examples.importance.all():
+        examples = examples.take(np.flatnonzero(examples.importance))
+    if np.unique(examples.targets).size < 2:
+        raise InputError(
+            "Training needs two classes or more, but y holds only one class with a weight above "
+            "zero. Add examples of another."
+        )
+    importance = examples.importance / examples.importance.max()
+    return Examples(
+        examples.rows, examples.targets, importance / importance.mean(), examples.classes
+    )
