@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from edropout._errors import InputError
 from edropout.cli._commands import app
 from edropout.cli._process import prepare_process
+from edropout.cli._workers import workers
 
-__all__ = ["main", "prepare_process"]
+# The supported interface is `main`. The other names serve the experiments.
+__all__ = ["main", "prepare_process", "workers"]
 
 _INTERRUPTED = 130
 
