@@ -19,6 +19,7 @@ def record(name: str, payload: dict[str, Any]) -> Path:
     """Write results/NAME.json and return its path."""
     command = " ".join(["python", *sys.orig_argv[1:]])
     path = RESULTS / f"{name}.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
     write_json(path, {"format": 1, "command": command, **describe_environment(), **payload})
     return path
 
