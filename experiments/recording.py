@@ -1,6 +1,8 @@
 """Saving a measurement with its command, commit and hardware."""
 
 import json
+import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -13,11 +15,13 @@ from edropout._files import write_json
 
 RESULTS = Path(__file__).parent / "results"
 _RUN_FILES = ("run.json", "metrics.jsonl", "result.json")  # the last marks a run as finished
+# Where someone keeps their files is no part of a result.
+_PLACES = re.compile(r"(--data-dir|--out|--torch-python)[ =]('[^']*'|\S+)")
 
 
 def record(name: str, payload: dict[str, Any]) -> Path:
     """Write results/NAME.json and return its path."""
-    command = " ".join(["python", *sys.orig_argv[1:]])
+    command = _PLACES.sub(r"\1 PATH", shlex.join(["python", *sys.orig_argv[1:]]))
     path = RESULTS / f"{name}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     write_json(path, {"format": 1, "command": command, **describe_environment(), **payload})
