@@ -16,12 +16,14 @@ OUT_FLAG = $(if $(OUT),--out $(call path,$(OUT)))
 DATA_FLAG = $(if $(DATA_DIR),--data-dir $(call path,$(DATA_DIR)))
 QUICK_FLAG = $(if $(filter-out 0 no false,$(QUICK)),--quick)
 
-.PHONY: help install demo test lint benchmark record reproduce $(STUDIES:%=reproduce-%)
+.PHONY: help install demo test lint map lora benchmark record reproduce $(STUDIES:%=reproduce-%)
 
 help reproduce:
-	@echo "make demo              standard against evolutional dropout on bundled digits"
+	@echo "make demo              tuned standard against evolutional dropout, on two small tasks"
 	@echo "make test              run the tests"
 	@echo "make lint              run ruff, mypy and import-linter"
+	@echo "make map               rebuild the map of where the method helps; about an hour"
+	@echo "make lora              fine-tune a pretrained transformer with each kind of dropout"
 	@echo "make benchmark         time the layer, the train steps and the linear model"
 	@echo "make record            carry on the recorded studies, and the benchmarks; for a GPU"
 	@echo "make install           only build $(VENV)"
@@ -44,6 +46,15 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+map: $(VENV)/.installed
+	$(BIN)/python -m experiments.map $(DATA_FLAG) $(OUT_FLAG) $(ARGS)
+	$(BIN)/python -m experiments.map.prediction $(DATA_FLAG)
+
+lora: $(VENV)/.installed $(TORCH_VENV)/.installed
+	$(BIN)/python -m pip install --quiet huggingface_hub safetensors tokenizers
+	$(TORCH_VENV)/bin/python -m pip install --quiet transformers
+	$(BIN)/python -m experiments.lora --torch-python $(TORCH_VENV)/bin/python $(DATA_FLAG) $(OUT_FLAG) $(ARGS)
 
 benchmark: $(VENV)/.installed $(TORCH_VENV)/.installed
 	$(BIN)/python -m experiments.benchmarks.layer

@@ -26,7 +26,7 @@ SHAPES = [(128, 128), (128, 1152), (128, 4096), (2048, 4096)]
 ACCELERATOR_SHAPE = (16384, 4096)
 SCALING = {"base": (128, 1152), "10 x batch": (1280, 1152), "10 x features": (128, 11520)}
 FLAX, STOCK = "flax.linen.Dropout", "jax.random.multinomial"
-SCHEMES = ("multinomial", "bernoulli")
+SCHEMES = ("multinomial", "odds", "bernoulli")
 TURN_SECONDS = 0.02
 
 
@@ -125,25 +125,25 @@ def measure_scaling(layer: Layer, rounds: int) -> dict[str, dict[str, float]]:
 
 
 def plot(rows: list[dict[str, Any]]) -> Figure:
-    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    figure = Figure(figsize=(11, 3.8), layout="constrained")
     for axes, direction in zip(figure.subplots(1, 2, sharey=True), PASSES, strict=True):
         own = [row for row in rows if row["pass"] == direction]
         for place, name in enumerate((*SCHEMES, STOCK)):
             bars = axes.bar(
-                np.arange(len(own)) + 0.27 * (place - 1),
+                np.arange(len(own)) + 0.22 * (place - 1.5),
                 [row["ratios"][name] for row in own],
-                0.27,
-                color=("#D55E00", "#009E73", "#999999")[place],
+                0.22,
+                color=("#D55E00", "#009E73", "#E69F00", "#999999")[place],
                 label=name if name == STOCK else f"edropout, {name}",
             )
-            axes.bar_label(bars, fmt=lambda x: f"{x:.{2 if x < 10 else 0}f}", fontsize=8)
+            axes.bar_label(bars, fmt=lambda x: f"{x:.{2 if x < 10 else 0}f}", fontsize=7)
         axes.axhline(1, color="#0072B2", ls="--", lw=1, label=FLAX, zorder=0)
         axes.set(yscale="log", title=direction, xlabel="Batch x features")
         axes.set_xticks(range(len(own)), [row["shape"] for row in own])
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("Time over Flax's Dropout")
     figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False
     )
     figure.suptitle(f"The whole layer at rate 0.5, on {describe_device()}")
     return figure
@@ -154,9 +154,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15, help="turns for each layer")
     rounds = parser.parse_args().rounds
     shapes = SHAPES if jax.default_backend() == "cpu" else [*SHAPES, ACCELERATOR_SHAPE]
-    compile_afresh(
-        flax_layer, arguments((2, 2))[:2]
-    )  # starts the compiler, which is no layer's cost
+    # This starts the compiler, which is no layer's cost.
+    compile_afresh(flax_layer, arguments((2, 2))[:2])
     rows = [measure_shape(shape, direction, rounds) for direction in PASSES for shape in shapes]
     scaling = {name: measure_scaling(LAYERS[name], 2 * rounds) for name in (FLAX, *SCHEMES)}
     means = {

@@ -11,6 +11,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -62,6 +63,11 @@ def ours(X: sparse.csr_array, y: np.ndarray, dropout: str) -> float:
         evaluations=1,
     )
     return fitted.curve[-1]["seconds"]
+
+
+def classifier(X: sparse.csr_array, y: np.ndarray) -> None:
+    """Its intercept is work that scikit-learn is spared here."""
+    linear.DropoutClassifier(epochs=1, learning_rate=LEARNING_RATE, random_state=0).fit(X, y)
 
 
 def scikit_learn(X: sparse.csr_array, y: np.ndarray) -> None:
@@ -137,6 +143,7 @@ def time_scattered(X: sparse.csr_array, y: np.ndarray) -> dict[str, dict[str, fl
         {
             REFERENCE: functools.partial(scikit_learn, X, y),
             **{arm: functools.partial(ours, X, y, arm) for arm in LINEAR_ARMS},
+            "DropoutClassifier": functools.partial(classifier, X, y),
             "NumPy multinomial loop": functools.partial(numpy_loop, X, y),
             "wide": functools.partial(ours, widened(X, 10), y, PAPER),
             "short": functools.partial(ours, X[: ROWS // 10], y[: ROWS // 10], PAPER),
@@ -148,7 +155,8 @@ def time_by_frequency(X: sparse.csr_array, y: np.ndarray) -> dict[str, dict[str,
     """With the frequent columns side by side, fewer cache misses hide the cost of the rest."""
     X = X[:, np.argsort(-X.sum(axis=0), kind="stable")]
     X.sort_indices()
-    arms = {arm: functools.partial(ours, X, y, arm) for arm in ("none", PAPER)}
+    arms: dict[str, Any] = {arm: functools.partial(ours, X, y, arm) for arm in LINEAR_ARMS}
+    arms["DropoutClassifier"] = functools.partial(classifier, X, y)
     return median_seconds({REFERENCE: functools.partial(scikit_learn, X, y), **arms})
 
 

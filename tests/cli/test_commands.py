@@ -107,7 +107,7 @@ def test_the_main_arms_get_their_verdict_before_the_others_start(edropout, tmp_p
     command = "reproduce linear --data-dir data --seeds 3 --epochs 1 --learning-rates 0.1,1"
     before, after = edropout(f"{command} --arms none,standard,data-dependent").split("so far is")
     assert "The arm data-dependent" in before
-    assert "none, seed" not in before and "none, seed" in after
+    assert "none, validation" not in before and "none, test" in after
 
 
 def test_recording_carries_on_from_the_recorded_runs(tmp_path, monkeypatch, capsys):
