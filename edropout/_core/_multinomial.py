@@ -4,8 +4,10 @@ The probabilities become whole shares of 2^31 tickets, and a draw is one random 
 CDF would not do: it is not monotone, so it draws dead features and misses live ones.
 """
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 
 from edropout._core._primitives import computed_once, random_words, running_sum
 
@@ -117,7 +119,13 @@ def _look_up(table: Array, indices: Array) -> Array:
 
 def _tally(owners: Array, features: int, counter: type) -> Array:
     """Count the last axis's values. Batch axes stay apart, so that they stay sharded."""
-    # Not by vmap: checkify fails on the batched scatter that it makes.
-    rows = [lax.broadcasted_iota(jnp.int32, owners.shape, axis) for axis in range(owners.ndim - 1)]
-    zeros = jnp.zeros((*owners.shape[:-1], features), counter)
-    return zeros.at[*rows, owners].add(1, mode="promise_in_bounds").astype(jnp.int32)
+
+    def count(owners: Array) -> Array:
+        if owners.ndim > 1:
+            return jax.vmap(count)(owners)
+        return jnp.zeros(features, counter).at[owners].add(1, mode="promise_in_bounds")
+
+    # The same function, but closed to checkify, which fails on a batched scatter.
+    closed = custom_vmap(count)
+    closed.def_vmap(lambda size, batched, owners: (closed(owners), True))
+    return closed(owners).astype(jnp.int32)

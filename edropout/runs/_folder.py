@@ -87,7 +87,9 @@ class RunFolder:
         stored, request = read_stored(path, ()), self.request()
         with reading(path):
             # A run that an older release began ends with the settings added since.
-            if not request.settings.items() <= dict(stored["settings"]).items():
+            settings = dict(stored["settings"])
+            lost = request.kind == "custom" and settings.keys() - request.settings.keys()
+            if lost or not request.settings.items() <= settings.items():
                 raise ValueError("its settings are not those of run.json")
             facts = {name: value for name, value in stored.items() if name not in _NOT_FACTS}
             steps, diverged, error = stored["steps"], stored["diverged"], facts[request.error_key]
