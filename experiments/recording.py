@@ -28,6 +28,11 @@ def record(name: str, payload: dict[str, Any]) -> Path:
     return path
 
 
+def recorded(name: str) -> dict[str, Any] | None:
+    path = RESULTS / f"{name}.json"
+    return json.loads(path.read_text()) if path.exists() else None
+
+
 def copy_finished_runs(source: Path, target: Path) -> None:
     """Copy a study's runs without their checkpoints: enough to report on it, or to carry it on."""
     if not (source / "study.json").exists():

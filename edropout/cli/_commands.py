@@ -8,10 +8,18 @@ import jax
 import typer
 
 from edropout import __version__
-from edropout._environment import describe_slurm_gpus
+from edropout._environment import describe_slurm_gpus, usable_cores
 from edropout._errors import InputError
 from edropout.cli import _options as options
-from edropout.cli._display import say, show_outlook, show_plan, show_reports, show_result, watch
+from edropout.cli._display import (
+    say,
+    show_answers,
+    show_outlook,
+    show_plan,
+    show_reports,
+    show_result,
+    watch,
+)
 from edropout.cli._process import join_cluster
 from edropout.cli._workers import workers
 from edropout.data import (
@@ -23,14 +31,16 @@ from edropout.data import (
     read_libsvm,
 )
 from edropout.paper import (
+    DEMO_TASKS,
     RECIPES,
     STUDIES,
     Plan,
-    demo_study,
+    claim_demo_folder,
     find_recipe,
     find_study,
     report_on,
     reproductions,
+    run_demo_task,
 )
 from edropout.runs import CHECKPOINT_SECONDS, Result, RunFolder, with_changes
 from edropout.study import write_curves
@@ -68,8 +78,14 @@ def _program(
 
 @app.command()
 def demo(out: options.Out = None) -> None:
-    """Compare standard and evolutional dropout on bundled digits, with no download."""
-    _run_study(demo_study(), None, out or _RUNS / "demo", CHECKPOINT_SECONDS)
+    """Compare tuned standard and evolutional dropout on two tasks, with no download."""
+    out = claim_demo_folder(out or _RUNS / "demo")
+    say("Tuning standard and evolutional dropout alike on two tasks, then testing on ten seeds.")
+    say("This takes about a minute on two cores.")
+    jobs = min(len(DEMO_TASKS), usable_cores()) if jax.default_backend() == "cpu" else 1
+    with workers(jobs) as pool:
+        list((pool.map if pool else map)(functools.partial(run_demo_task, out), DEMO_TASKS))
+    show_answers(*report_on(out))
 
 
 @app.command()

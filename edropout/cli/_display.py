@@ -126,6 +126,14 @@ def _scores(line: Line) -> str:
     return ", ".join(form.format(line[name]) for name, form in forms.items() if name in line)
 
 
+def show_answers(reports: list[Report], files: list[Path]) -> None:
+    for report in reports:
+        say(f"\n{report.section.title}", "bold")
+        for line in (*report.section.answers, *report.section.verdicts):
+            say(line)
+    say(f"\nThe plot is {files[-1]}, and the tables and curves are in {files[0]}")
+
+
 def show_reports(reports: list[Report], files: list[Path]) -> None:
     for report in reports:
         say(f"\n{report}")

@@ -1,18 +1,67 @@
-"""The demo: two small studies on the digits that ship with scikit-learn."""
+"""The demo: two small studies on data that ships with scikit-learn."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from edropout import study
 from edropout.data import split_indices
-from edropout.paper._perceptron import Splits
+from edropout.paper._perceptron import Splits, perceptron_train
+from edropout.runs import read_stored
 
-_TRAINING_ROWS = 257  # of 1,797: few enough that dropout matters
+DEMO_TASKS = {
+    "digits": "Dropout on the principal components of digits",
+    "tumours": "Dropout on measurements of tumours, in their own units",
+}
+_STEPS, _SEEDS = 400, 10
+_GRID = {"learning_rate": (0.03, 0.1, 0.3), "rate": (0.1, 0.3, 0.5)}
 
 
 def digits() -> Splits:
     """The 8x8 images as rows, with 770 each for validation and for the test."""
     from sklearn.datasets import load_digits
 
-    x, y = load_digits(return_X_y=True)
+    return _split(*load_digits(return_X_y=True), training_rows=257)
+
+
+def _tumours() -> Splits:
+    """Centred. Two of the 30 columns hold nearly all the variance."""
+    from sklearn.datasets import load_breast_cancer
+
+    splits = _split(*load_breast_cancer(return_X_y=True), training_rows=129)
+    return splits.mapped(lambda x: x - splits.train[0].mean(0))
+
+
+def _split(x: np.ndarray, y: np.ndarray, training_rows: int) -> Splits:
+    """Few training rows, so that dropout matters."""
     order = split_indices(len(y), 0)[0]
-    parts = order[:_TRAINING_ROWS], *np.split(order[_TRAINING_ROWS:], 2)
+    parts = order[:training_rows], *np.split(order[training_rows:], 2)
     return Splits(*((x[rows], y[rows]) for rows in parts))
+
+
+def claim_demo_folder(out: Path) -> Path:
+    """Return `out`, or a folder inside it if the one-task demo of format 1 has filled it."""
+    if (out / "study.json").exists():
+        stored = read_stored(out / "study.json", ("kind", "settings"))
+        if stored["kind"] != "collection" and stored["settings"].get("study") == "demo":
+            out = out / "tuned"
+    study.claim_collection(out, {"study": "demo"})
+    return out
+
+
+def run_demo_task(out: Path, name: str) -> None:
+    splits = digits().principal_components(48) if name == "digits" else _tumours()
+    train: Any = perceptron_train(splits, on_hidden=False, steps=_STEPS)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "At rate=")  # tuning tries low rates on purpose
+        study.compare(
+            replace(train, about=replace(train.about, title=DEMO_TASKS[name])),
+            arms=("standard", "evolutional"),
+            grid=_GRID,
+            seeds=_SEEDS,
+            claims={"better": 0.0},
+            out=out / "sets" / name,
+        )

@@ -123,9 +123,3 @@ def find_study(name: str, *, quick: bool = False) -> Plan:
     arms = (BASELINE, plan.method, *(["batchnorm"] if "batchnorm" in plan.arms else []))
     plan = replace(plan, quick=True, arms=arms, seeds=(0,), repeat_ties=False, extend_grid=False)
     return plan.changed(_QUICK.get(name, _QUICK_NETWORK))
-
-
-def demo_study() -> Plan:
-    """The quick MNIST study on the digits that ship with scikit-learn."""
-    small = {"dataset": "digits", "steps": 500, "evaluations": 10, "shift": 1}
-    return replace(find_study("mnist", quick=True), name="demo").changed(small)

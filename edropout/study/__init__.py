@@ -6,7 +6,7 @@ from edropout.study._compare import OnRun, compare, runs_left
 from edropout.study._design import CLAIMS, Design, Key, check_seeds
 from edropout.study._execution import TrialError
 from edropout.study._folder import claim_collection
-from edropout.study._output import write_collection, write_curves, write_report
+from edropout.study._output import write_collection, write_curves, write_gains, write_report
 from edropout.study._report import Report
 from edropout.study._text import RULE
 
@@ -27,5 +27,6 @@ __all__ = [
     "runs_left",
     "write_collection",
     "write_curves",
+    "write_gains",
     "write_report",
 ]

@@ -36,10 +36,11 @@ from edropout.study._design import (
 from edropout.study._tuning import tune
 
 PLOTS = ("verdict", "curves", "step_sizes", "evolution")
+GAINS = "gains"
 _STAGES = {"tuning": "validation", "final": "test"}
 _OUTPUTS = (
     *(f"summary.{kind}" for kind in ("md", "json", "csv")),
-    *(f"{name}.p[dn][fg]" for name in PLOTS),
+    *(f"{name}.p[dn][fg]" for name in (*PLOTS, GAINS)),
     *_STAGES,
     "sets",
     "run.json",

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from edropout._files import write_atomically, write_json
 from edropout.runs import FORMAT, RunFolder, locked, read_stored
 from edropout.study._analysis import Study
-from edropout.study._folder import StudyFolder
+from edropout.study._folder import GAINS, StudyFolder
 from edropout.study._formats import as_csv, as_markdown
 from edropout.study._report import Report
 from edropout.study._summary import summarize
@@ -33,9 +33,22 @@ def write_report(path: Path, revise: Callable[[Study], Study] = lambda study: st
 def write_collection(path: Path, reports: Mapping[str, Report]) -> list[Path]:
     """Join the reports that are already written under `sets/`."""
     with locked(path, wait=True):
+        sound = {name: each for name, each in reports.items() if not each.study.about.withheld}
+        baseline = next((each.study.design.baseline for each in sound.values()), "")
+        plot = write_gains({name: each.rows() for name, each in sound.items()}, baseline, path)
         studies = {"format": FORMAT, "studies": list(map(summarize, reports.values()))}
         rows = [{"data": name} | row for name, each in reports.items() for row in each.rows()]
-        return _write(path, read_stored(path / "study.json") | studies, [*reports.values()], rows)
+        files = _write(path, read_stored(path / "study.json") | studies, [*reports.values()], rows)
+    return [*files, plot] if plot else files
+
+
+def write_gains(
+    tasks: Mapping[str, list[dict[str, Any]]], baseline: str, path: Path
+) -> Path | None:
+    """Draw the gains of several studies in one figure, if any has an interval yet."""
+    from edropout.study._plots import plot_gains
+
+    return plot_gains(tasks, baseline, path / GAINS)
 
 
 def write_curves(run: RunFolder) -> Path | None:

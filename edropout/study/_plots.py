@@ -58,6 +58,36 @@ def plot_run(request: Request, metrics: list[Line], folder: Path) -> Path:
     return _save(figure, request.data.get("name", ""), {arm: _SUBJECT}, folder / "curves")
 
 
+@matplotlib.rc_context({"text.parse_math": False})
+def plot_gains(tasks: Mapping[str, list[dict[str, Any]]], baseline: str, stem: Path) -> Path | None:
+    """Draw every arm's gain with its interval, from each task's `Report.rows()`."""
+    gains = {
+        (task, row["arm"]): 100 * np.array([row["gain_low"], row["gain"], row["gain_high"]], float)
+        for task, rows in tasks.items()
+        for row in rows
+        if row["arm"] != baseline and row["gain_low"] is not None
+    }
+    if not gains:
+        return None
+    others = itertools.cycle((_SUBJECT, *_OTHERS))
+    arms = dict.fromkeys(arm for _, arm in gains)
+    colours = {arm: _CONTROL if arm == "none" else next(others) for arm in arms}
+    figure = Figure(figsize=(8, 1.6 + len(tasks) * (0.2 + 0.08 * len(arms))), layout="constrained")
+    axes = figure.subplots()
+    for row, task in enumerate(tasks):
+        axes.axhspan(row - 0.5, row + 0.5, color="black", alpha=0.04 * (row % 2), lw=0)
+        for place, arm in enumerate(arms):
+            if (task, arm) in gains:
+                height = row + 0.8 * ((place + 0.5) / len(arms) - 0.5)
+                axes.plot(gains[task, arm], [height] * 3, "o-", markevery=[1], ms=4, c=colours[arm])
+    axes.axvline(0, color=_BASELINE, lw=1)
+    axes.set_yticks(range(len(tasks)), [name.encode(errors="replace").decode() for name in tasks])
+    axes.set_ylim(len(tasks) - 0.5, -0.5)
+    _label(axes, f"Test error saved against {baseline}, % (95% interval)", "")
+    axes.grid(False, axis="y")
+    return _save(figure, f"Right of the line is better than {baseline}", colours, stem)
+
+
 def _curves(report: Report, metric: str | None = None) -> _Curves:
     return {name: arm.curve(metric) for name, arm in report.arms.items()}
 

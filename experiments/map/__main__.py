@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from edropout._environment import usable_cores
+from edropout.study import write_gains
 from experiments.cores import in_parallel
 from experiments.map.protocol import ARMS, compare_on
 from experiments.map.tasks import TASKS
-from experiments.recording import record
+from experiments.recording import RESULTS, record, recorded
 
 
 def run_task(data_dir: Path | None, out: Path, name: str) -> dict[str, Any]:
@@ -31,6 +32,12 @@ def main() -> None:
         record(f"map/{name}", result)
         errors = (f"{arm} {row['error']:.2%}" for arm, row in result["arms"].items())
         print(f"{name}: {', '.join(errors)}", flush=True)
+    tasks = {
+        name: list(found["arms"].values()) for name in TASKS if (found := recorded(f"map/{name}"))
+    }
+    if plot := write_gains(tasks, "standard", RESULTS / "map"):
+        plot.with_suffix(".pdf").unlink()
+        print(f"Wrote {plot}")
 
 
 if __name__ == "__main__":

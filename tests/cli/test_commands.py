@@ -132,6 +132,20 @@ def test_recording_carries_on_from_the_recorded_runs(tmp_path, monkeypatch, caps
     assert read(tmp_path / "results/small/summary.json")["arms"]["standard"]["seeds"] == [0, 1]
 
 
+def test_the_demo_leaves_a_released_demos_folder_alone(edropout, tmp_path, monkeypatch):
+    monkeypatch.setattr("edropout.cli._commands.usable_cores", lambda: 1)
+    small = {"_GRID": {"learning_rate": (0.1,), "rate": (0.3,)}, "_SEEDS": 3, "_STEPS": 40}
+    for name, value in small.items():
+        monkeypatch.setattr(f"edropout.paper._demo.{name}", value)
+    old = tmp_path / "runs/demo/study.json"
+    old.parent.mkdir(parents=True)
+    manifest = {"format": 1, "kind": "network study", "settings": {"study": "demo"}}
+    old.write_text(json.dumps(manifest))
+    assert edropout("demo").count("Verdict on the claim") == 2
+    assert read(old) == manifest
+    assert (old.parent / "tuned/gains.png").exists()
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
