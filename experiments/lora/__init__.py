@@ -1,0 +1,1 @@
+"""Dropout while fine-tuning a pretrained transformer with LoRA, in Flax NNX."""
