@@ -52,7 +52,7 @@ map: $(VENV)/.installed
 	$(BIN)/python -m experiments.map.prediction $(DATA_FLAG)
 
 lora: $(VENV)/.installed $(TORCH_VENV)/.installed
-	$(BIN)/python -m pip install --quiet huggingface_hub safetensors tokenizers
+	$(BIN)/python -m pip install --quiet huggingface_hub safetensors "tokenizers>=1"
 	$(TORCH_VENV)/bin/python -m pip install --quiet transformers
 	$(BIN)/python -m experiments.lora --torch-python $(TORCH_VENV)/bin/python $(DATA_FLAG) $(OUT_FLAG) $(ARGS)
 

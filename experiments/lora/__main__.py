@@ -43,7 +43,7 @@ def load(data_dir: Path | None) -> tuple[Path, FineTuning]:
     config = json.loads((folder / files[0]).read_text())
     pretrained = Pretrained.from_hub_format(config, load_file(folder / files[1]))
     text = obtain("shakespeare.txt", data_dir).read_text()
-    tokens = Tokenizer.from_file(str(folder / files[2])).encode(text).ids
+    tokens = Tokenizer.from_file(str(folder / files[2])).compile().encode(text).ids
     rows = np.resize(np.array(tokens, np.int32), (len(tokens) // (LENGTH + 1), LENGTH + 1))
     ends = np.cumsum(list(ROWS.values()))
     train, validation, test, _ = np.split(np.random.RandomState(0).permutation(rows), ends)
