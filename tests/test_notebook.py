@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import nbformat
@@ -7,20 +8,29 @@ from nbclient import NotebookClient
 
 from tests.data.samples import write_cifar100
 
-NOTEBOOK = Path(__file__).parents[1] / "experiments/colab.ipynb"
+ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.filterwarnings("ignore:Jupyter is migrating its paths:DeprecationWarning")
-def test_the_notebook_runs_with_small_settings(tmp_path):
+def test_the_notebook_runs_from_an_uploaded_zip(tmp_path):
+    clone = tmp_path / "zipped/edropout-main"
+    shutil.copytree(ROOT / "experiments/results/cifar100", clone / "experiments/results/cifar100")
+    shutil.copy(ROOT / "pyproject.toml", clone)
+    shutil.make_archive(tmp_path / "edropout-main", "zip", clone.parent)
     write_cifar100(tmp_path / "data", train=16, test=8)
-    options = ["--data-dir", str(tmp_path / "data"), "--steps", "2", "--batch-size", "8"]
-    notebook = nbformat.read(NOTEBOOK, as_version=4)
-    (parameters,) = (
-        cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())
-    )
-    parameters.source += f"\nQUICK, OUT, OPTIONS = True, {str(tmp_path)!r}, {options!r}"
+    options = ["--quick", "--data-dir", "data", "--steps", "2", "--batch-size", "8"]
+    notebook = nbformat.read(ROOT / "experiments/colab.ipynb", as_version=4)
+    cells = {cell.id: cell for cell in notebook.cells}
+    cells["parameters"].source += f"""
+GRID, STEPS, SEEDS = {{"learning_rate": (0.1,), "rate": (0.3,)}}, 200, 3
+FULL_STUDY, OUT, OPTIONS = True, ".", {[*options, "--arms", "standard"]!r}"""
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
 
+    def shown(name, kind):
+        return [out["data"][kind] for out in cells[name].outputs if kind in out.get("data", ())]
+
+    assert "evolutional is not better" in shown("loss", "text/html")[0]
+    assert "evolutional is not better" not in shown("win", "text/html")[0]
+    assert all(shown(name, "image/png") for name in ("masks", "noise", "cifar", "full"))
     summary = json.loads((tmp_path / "cifar100-quick/summary.json").read_text())
-    assert [arm["seeds"] for arm in summary["arms"].values()] == [[0], [0]]
-    assert ["image/png" in output["data"] for output in notebook.cells[-1].outputs] == [True] * 2
+    assert summary["arms"]["standard"]["seeds"] == [0]

@@ -1,4 +1,4 @@
-"""Whether the method is likely to help, from fixed features and their labels."""
+"""The two properties of fixed features that the method leans on."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,10 +6,6 @@ from typing import Any
 import numpy as np
 
 from edropout.theory._noise import evenness
-
-# Chosen on half of the tasks in experiments/map. Even features leave nothing to gain, and among
-# very uneven ones the small features drown.
-_EVENNESS, _MIN_LINK = (0.2, 0.9), 0.35
 
 
 @dataclass(frozen=True)
@@ -21,16 +17,28 @@ class Diagnosis:
         link: from -1 to 1, how far the large features are the informative ones. It is the
             correlation, over features, of the logarithms of their size and of the share of their
             variance that the class explains.
-        likely_to_help: whether the evenness is from 0.2 to 0.9, and the link at least 0.35.
     """
 
     evenness: float
     link: float
-    likely_to_help: bool
 
 
 def diagnose(features: Any, labels: Any) -> Diagnosis:
-    """Measure a classifier's inputs, before any training. It is NumPy, and cannot be traced."""
+    """Measure a classifier's inputs, dense or sparse, before any training. It cannot be traced.
+
+    The method trusts large features, so it needs an evenness below 1 and a positive link. They do
+    not tell whether it will win: a rule on them did no better than chance on new tasks. Use
+    `edropout.study.compare` for that.
+
+    Example:
+        >>> import edropout
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn.decomposition import PCA
+        >>> x, labels = load_iris(return_X_y=True)
+        >>> found = edropout.theory.diagnose(PCA().fit_transform(x), labels)
+        >>> round(found.evenness, 1), found.link > 0.5
+        (0.5, True)
+    """
     from scipy import sparse
 
     x = sparse.csr_array(features) if sparse.issparse(features) else np.asarray(features)
@@ -58,8 +66,8 @@ def diagnose(features: Any, labels: Any) -> Diagnosis:
     varies = variance > 1e-12 * moments
     # Below what chance explains, the logarithm of a share is only noise.
     shares = np.maximum(between[varies] / variance[varies], 0.1 * (len(names) - 1) / len(labels))
-    even, link = float(evenness(moments)), _correlation(np.log(moments[varies]), np.log(shares))
-    return Diagnosis(even, link, _EVENNESS[0] <= even <= _EVENNESS[1] and link >= _MIN_LINK)
+    link = _correlation(np.log(moments[varies]), np.log(shares))
+    return Diagnosis(float(evenness(moments)), link)
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:

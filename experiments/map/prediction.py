@@ -1,7 +1,7 @@
-"""Score the advice of `theory.diagnose` against the recorded map.
+"""Score a rule on the measures of `theory.diagnose` against the recorded map.
 
 A task counts as helped if the odds scheme is better than standard dropout, with its whole interval.
-The advice is about fixed features, so the tasks on hidden layers play no part.
+The rule is about fixed features, so the tasks on hidden layers play no part.
 """
 
 import argparse
@@ -13,6 +13,11 @@ from experiments.map.tasks import TASKS
 from experiments.recording import record, recorded
 
 
+def likely_to_help(found: theory.Diagnosis) -> bool:
+    """Fixed before the held-out tasks ran. Among very uneven features the small ones drown."""
+    return 0.2 <= found.evenness <= 0.9 and found.link >= 0.35
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path)
@@ -20,7 +25,9 @@ def main() -> None:
     rows = {}
     for name, task in TASKS.items():
         if not task.on_hidden and (result := recorded(f"map/{name}")):
-            rows[name] = asdict(theory.diagnose(*task.load(data_dir).train)) | {
+            found = theory.diagnose(*task.load(data_dir).train)
+            rows[name] = asdict(found) | {
+                "likely_to_help": likely_to_help(found),
                 "helped": result["arms"]["evolutional-odds"]["better"] == "supported",
                 "held_out": task.held_out,
             }
