@@ -15,6 +15,7 @@ from edropout._files import write_json
 
 RESULTS = Path(__file__).parent / "results"
 _RUN_FILES = ("run.json", "metrics.jsonl", "result.json")  # the last marks a run as finished
+_KEEP_RARE_COLOURS = Image.Quantize.MAXCOVERAGE
 # Where someone keeps their files is no part of a result.
 _PLACES = re.compile(r"(--data-dir|--out|--torch-python)[ =]('[^']*'|\S+)")
 
@@ -63,7 +64,7 @@ def record_report(name: str, study: Path, *, with_runs: bool) -> None:
         copy.parent.mkdir(parents=True, exist_ok=True)
         if path.suffix == ".png":
             with Image.open(path) as image:
-                image.convert("RGB").quantize(128).save(copy, optimize=True)
+                image.convert("RGB").quantize(method=_KEEP_RARE_COLOURS).save(copy, optimize=True)
         else:
             shutil.copy(path, copy)
     record(f"{name}/summary", summary)

@@ -112,9 +112,9 @@ def _verdict(report: Report, colours: dict[str, str]) -> Figure | None:
         axes.axvline(100 * claimed, color="black", ls="--", lw=1)
         axes.set_yticks(range(len(judged)), [a.name if axes is panels[0] else "" for a in judged])
         axes.set_ylim(len(judged) - 0.5, -0.5)
-        axes.set_title(f"{claim.title()}? Right of the dashed line is yes", fontsize=10)
+        axes.set_title(f"{claim.title()}? 95% intervals; the claim is dashed", fontsize=10)
         saved = "Error" if claim == "better" else "Steps"
-        _label(axes, f"{saved} saved against {study.design.baseline}, % (95% interval)", "")
+        _label(axes, f"{saved} saved against {study.design.baseline}, %", "")
     return figure
 
 
@@ -240,7 +240,8 @@ def _label(axes: Axes, across: str, up: str) -> None:
 def _save(figure: Figure, title: str, colours: dict[str, str], stem: Path) -> Path:
     figure.suptitle(title.encode(errors="replace").decode())
     handles = [Line2D([], [], color=colour) for colour in colours.values()]
-    figure.legend(handles, list(colours), loc="outside lower center", ncols=5, frameon=False)
+    columns = min(5, max(1, int(10 * figure.get_figwidth()) // (max(map(len, colours)) + 4)))
+    figure.legend(handles, list(colours), loc="outside lower center", ncols=columns, frameon=False)
     for kind in ("pdf", "png"):
         buffer = io.BytesIO()
         with warnings.catch_warnings():
