@@ -58,7 +58,7 @@ def describe(study: Study, arms: _Arms) -> Section:
         "Speed": [
             _speed_row(study, arm)
             for arm in arms.values()
-            if arm.saving and arm.saving.low is not None
+            if "faster" in study.design.claims and arm.saving and arm.saving.low is not None
         ],
         "At equal settings, on validation data with one seed": _equal_rows(study, arms),
     }
