@@ -12,7 +12,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from edropout import evolutional_dropout, optimal_probabilities, sample_mask, second_moments
-from edropout._core import _multinomial
+from edropout._core import _independent, _multinomial
 from tests.oracles import SCHEMES, batch
 
 KEY = jax.random.key(0)
@@ -133,3 +133,13 @@ def test_sorting_leaves_a_sharded_batch_in_place():
     tickets = jax.device_put(tickets, NamedSharding(make_mesh(AxisType.Auto), P("data")))
     program = jax.jit(_multinomial.count_by_sorting).lower(shares, tickets).compile().as_text()
     assert not re.search(r"all-gather|all-to-all|collective-permute", program)
+
+
+@pytest.mark.parametrize("level", [_independent._level_by_sorting, _independent._level_by_lowering])
+@pytest.mark.parametrize("k", [0.5, 1.0, 20.0, 63.5])
+def test_each_platforms_level_spends_the_bernoulli_budget(level, k):
+    rng = np.random.default_rng(0)
+    for probs in (np.ones(64), np.geomspace(1, 1e-30, 64), rng.lognormal(0, 2, 64)):
+        probs = np.append(probs / probs.sum(), 0).astype(np.float32)
+        kept = np.minimum(1, probs / float(jax.jit(level)(probs, k)))
+        assert kept.sum() == pytest.approx(k, 1e-5)

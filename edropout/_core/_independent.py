@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from edropout._core._primitives import computed_once, random_words, running_sum
+from edropout._core._primitives import computed_once, random_words
 from edropout._core._types import Scalar
 
 
@@ -13,12 +13,7 @@ def capped_shares(probs: Array, k: Scalar) -> Array:
 
     These are the probabilities with which Wangni et al. (2018) sparsify gradients.
     """
-    # Capping only the j largest gives the level (sum of the others) / (k - j). Each such guess
-    # is too high unless j is right, so the least of them is the answer.
-    uncapped_sums = running_sum(_sort_magnitudes(probs))
-    budgets = k - jnp.flip(lax.iota(probs.dtype, probs.size))
-    guesses = uncapped_sums / jnp.where(budgets > 0, budgets, 1)
-    level = jnp.where(budgets > 0, guesses, jnp.finfo(probs.dtype).max).min()
+    level = lax.platform_dependent(probs, k, cpu=_level_by_lowering, default=_level_by_sorting)
     capped = probs >= level
     return jnp.where(probs > 0, jnp.where(capped, 1, probs / jnp.where(capped, 1, level)), 0)
 
@@ -40,8 +35,30 @@ def draw(key: Array, keep: Array, shape: tuple[int, ...]) -> tuple[Array, Array]
     return computed_once(decide, key, thresholds.astype(word), only_on_cpu=True), thresholds / steps
 
 
-def _sort_magnitudes(values: Array) -> Array:
-    """Sort non-negative floats by their bits: the same order, and a much faster comparison."""
-    integer = jnp.dtype(f"int{jnp.finfo(values.dtype).bits}")
-    ordered = lax.sort(lax.bitcast_convert_type(values, integer), is_stable=False)
-    return lax.bitcast_convert_type(ordered, values.dtype)
+def _level_by_sorting(probs: Array, k: Scalar) -> Array:
+    # Capping only the j largest gives the level (sum of the others) / (k - j). Each such guess
+    # is too high unless j is right, so the least of them is the answer.
+    budgets = k - jnp.flip(lax.iota(probs.dtype, probs.size))
+    return _guess(jnp.cumsum(jnp.sort(probs)), budgets).min()
+
+
+def _level_by_lowering(probs: Array, k: Scalar) -> Array:
+    """Cap what the last guess reaches, and guess again. A few rounds beat a CPU's sort."""
+
+    def next_guess(probs: Array, k: Scalar, level: Scalar) -> Array:
+        capped = probs >= level
+        return _guess(jnp.where(capped, 0, probs).sum(), k - capped.sum(dtype=probs.dtype))
+
+    def lower(guesses: tuple[Array, ...]) -> tuple[Array, ...]:
+        return *guesses[1:], next_guess(*fixed, guesses[-1])
+
+    fixed = lax.stop_gradient((probs, k))
+    first = next_guess(*fixed, largest := jnp.finfo(probs.dtype).max)
+    top = jnp.full_like(first, largest)
+    before_least, _, _ = lax.while_loop(lambda g: g[2] < g[1], lower, (top, top, first))
+    return next_guess(probs, k, before_least)  # outside the loop, so that it has a gradient
+
+
+def _guess(uncapped_sum: Array, budget: Array) -> Array:
+    level = uncapped_sum / jnp.where(budget > 0, budget, 1)
+    return jnp.where(budget > 0, level, jnp.finfo(level.dtype).max)

@@ -55,11 +55,10 @@ class _Conv(nn.Module):
 class _Local(nn.Module):
     def __init__(self, weights: Mapping[str, Any], padding: int) -> None:
         super().__init__()
-        self.side, _, self.size, _, _, filters = weights["kernel"].shape
-        self.kernel = nn.Parameter(
-            torch.tensor(weights["kernel"]).reshape(self.side**2, -1, filters)
-        )
-        self.bias = nn.Parameter(torch.tensor(weights["bias"]).reshape(self.side**2, 1, filters))
+        kernel, bias = torch.tensor(weights["kernel"]), torch.tensor(weights["bias"])
+        self.side, _, self.size, _, _, filters = kernel.shape
+        self.kernel = nn.Parameter(kernel.reshape(self.side**2, -1, filters))
+        self.bias = nn.Parameter(bias.reshape(self.side**2, 1, filters))
         self.padding = padding
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
