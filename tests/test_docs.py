@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from edropout.study import compare
 from edropout.training import LinearSettings, Settings
 
 ROOT = Path(__file__).parents[1]
@@ -14,9 +15,15 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def at_one_point(train, grid, **options):
+    return compare(train, grid={name: values[:1] for name, values in grid.items()}, **options)
+
+
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if page.name == "README.md":  # its whole study takes over a minute
+        monkeypatch.setattr("edropout.study.compare", at_one_point)
     namespace = {"__name__": __name__}
     for block in examples(page):
         exec(compile(block, page.name, "exec", dont_inherit=True), namespace)

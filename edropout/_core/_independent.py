@@ -45,15 +45,15 @@ def _level_by_sorting(probs: Array, k: Scalar) -> Array:
 def _level_by_lowering(probs: Array, k: Scalar) -> Array:
     """Cap what the last guess reaches, and guess again. A few rounds beat a CPU's sort."""
 
-    def next_guess(probs: Array, k: Scalar, level: Scalar) -> Array:
+    def next_guess(probs: Array, k: Scalar, level: Array) -> Array:
         capped = probs >= level
         return _guess(jnp.where(capped, 0, probs).sum(), k - capped.sum(dtype=probs.dtype))
 
-    def lower(guesses: tuple[Array, ...]) -> tuple[Array, ...]:
+    def lower(guesses: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         return *guesses[1:], next_guess(*fixed, guesses[-1])
 
     fixed = lax.stop_gradient((probs, k))
-    first = next_guess(*fixed, largest := jnp.finfo(probs.dtype).max)
+    first = next_guess(*fixed, largest := jnp.array(jnp.finfo(probs.dtype).max))
     top = jnp.full_like(first, largest)
     before_least, _, _ = lax.while_loop(lambda g: g[2] < g[1], lower, (top, top, first))
     return next_guess(probs, k, before_least)  # outside the loop, so that it has a gradient

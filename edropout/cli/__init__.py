@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         if arguments is None:  # the process is ours, and not a notebook's
             prepare_process()
-        app(arguments, prog_name="edropout")
+        app(arguments, prog_name="edropout", obj=arguments is None)
     except InputError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

@@ -8,7 +8,7 @@ import jax
 import typer
 
 from edropout import __version__
-from edropout._environment import describe_slurm_gpus, usable_cores
+from edropout._environment import describe_slurm_gpus
 from edropout._errors import InputError
 from edropout.cli import _options as options
 from edropout.cli._display import (
@@ -21,7 +21,7 @@ from edropout.cli._display import (
     watch,
 )
 from edropout.cli._process import join_cluster
-from edropout.cli._workers import workers
+from edropout.cli._workers import jobs_for, workers
 from edropout.data import (
     IMAGE_SOURCES,
     SPARSE_SOURCES,
@@ -77,13 +77,12 @@ def _program(
 
 
 @app.command()
-def demo(out: options.Out = None) -> None:
+def demo(context: typer.Context, out: options.Out = None) -> None:
     """Compare tuned standard and evolutional dropout on two tasks, with no download."""
     out = claim_demo_folder(out or _RUNS / "demo")
     say("Tuning standard and evolutional dropout alike on two tasks, then testing on ten seeds.")
     say("This takes about a minute on two cores.")
-    jobs = min(len(DEMO_TASKS), usable_cores()) if jax.default_backend() == "cpu" else 1
-    with workers(jobs) as pool:
+    with workers(jobs_for(len(DEMO_TASKS)) if _may_spawn(context) else 1) as pool:
         list((pool.map if pool else map)(functools.partial(run_demo_task, out), DEMO_TASKS))
     show_answers(*report_on(out))
 
@@ -103,10 +102,12 @@ def train(
     **flags: Any,
 ) -> None:
     """Train one network; the same command resumes. docs/command-line.md has the defaults."""
-    settings = with_changes(find_recipe(recipe), options.gather_changes(config, flags))
+    changes = options.gather_changes(config, flags)
+    settings = with_changes(find_recipe(recipe), changes)
     if distributed or (coordinator, processes, process_id) != (None, None, None):
         join_cluster(coordinator, processes, process_id)
     out = out or _RUNS / f"{recipe}-{settings.dropout}-seed{settings.seed}"
+    settings = with_changes(settings, options.fitting_evaluations(settings, changes, out))
     data = load_images(settings.dataset, data_dir)
     if share := describe_slurm_gpus(jax.devices()):
         say(share)
@@ -159,6 +160,7 @@ def linear(
     Settings, LinearSettings, without=("dropout", "learning_rate", "seed", "radius")
 )
 def reproduce(
+    context: typer.Context,
     study: Annotated[str, typer.Argument(help=f"One of: {', '.join(STUDIES)}.")],
     quick: Annotated[
         bool, typer.Option("--quick", help="A short trial that is no evidence.")
@@ -182,8 +184,9 @@ def reproduce(
     ] = None,
     paper_claims: options.PaperClaims = False,
     jobs: Annotated[
-        int, typer.Option(min=1, help="Runs at a time, each on its share of the cores.")
-    ] = 1,
+        int | None,
+        typer.Option(min=1, help="Runs at a time; for networks on a CPU, by default one a core."),
+    ] = None,
     estimate: Annotated[
         bool, typer.Option("--estimate", help="Only say how long it takes.")
     ] = False,
@@ -203,9 +206,15 @@ def reproduce(
         "extend_grid": extend_grid,
         "paper_claims": paper_claims or None,
     }
-    plan = find_study(study, quick=quick).changed(options.gather_changes(config, flags))
+    changes = options.gather_changes(config, flags)
+    plan = find_study(study, quick=quick).changed(changes)
     out = out or _RUNS / (f"{study}-quick" if quick else study)
-    _run_study(plan, data_dir, out, checkpoint_seconds, jobs, estimate_only=estimate)
+    if isinstance(settings := plan.settings, Settings):
+        plan = plan.changed(options.fitting_evaluations(settings, changes, out))
+        # Each worker holds the data, and a user's own may fill half of the memory.
+        if jobs is None and _may_spawn(context) and settings.dataset in IMAGE_SOURCES:
+            jobs = jobs_for(min(len(plan.arms), 2) * len(plan.seeds))
+    _run_study(plan, data_dir, out, checkpoint_seconds, jobs or 1, estimate_only=estimate)
 
 
 @app.command()
@@ -237,13 +246,18 @@ def download(
         say(str(path))
 
 
+def _may_spawn(context: typer.Context) -> bool:
+    """Not unasked inside someone's script, which every new process would run again."""
+    return bool(context.obj)
+
+
 def _run_study(
     plan: Plan,
     data_dir: Path | None,
     out: Path,
     interval: float,
-    jobs: int = 1,
-    estimate_only: bool = False,
+    jobs: int,
+    estimate_only: bool,
 ) -> None:
     if share := describe_slurm_gpus(jax.devices()):
         say(share)
@@ -251,7 +265,7 @@ def _run_study(
     with workers(jobs) as executor:
         for part in reproductions(plan, data_dir, out, shown, interval, claim=not estimate_only):
             show_plan(part)
-            show_outlook(part.outlook(executor, jobs), jobs)
+            show_outlook(part.outlook(executor, jobs))
             for report in () if estimate_only else part.run(executor, show_result):
                 if len(report.arms) < len(plan.arms):
                     say(" ".join(report.section.answers), "bold")

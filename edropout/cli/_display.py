@@ -43,7 +43,7 @@ def show_plan(part: Reproduction) -> None:
     say(" ".join(f"{name}: {', '.join(map(str, values))}." for name, values in lists.items()))
 
 
-def show_outlook(outlook: Outlook, jobs: int) -> None:
+def show_outlook(outlook: Outlook) -> None:
     if not outlook.runs:
         return
     first = outlook.seconds_to_verdict
@@ -66,7 +66,6 @@ def show_outlook(outlook: Outlook, jobs: int) -> None:
         say(
             "To shrink it: --arms, --seeds 3, --learning-rates, --no-repeat-ties, "
             "--no-extend-grid; --quick (QUICK=1) takes minutes. With make, flags go in ARGS."
-            + (" On a CPU, --jobs N does N runs at a time." if jobs == 1 else "")
         )
         say("Ctrl-C is safe: the same command resumes.")
 

@@ -9,7 +9,11 @@ from typing import Annotated, Any
 import typer
 
 from edropout._errors import InputError
-from edropout.runs import read_config
+from edropout.runs import read_config, stored_setting
+from edropout.training import Settings
+
+_STEPS_PER_EVALUATION = 50  # one evaluation on CIFAR costs about 25 steps
+_FEWEST_EVALUATIONS = 5  # as a verdict on speed needs
 
 
 def _at_home(path: Path | None) -> Path | None:
@@ -73,6 +77,14 @@ def gather_changes(config: Path | None, flags: dict[str, Any]) -> dict[str, Any]
     """The settings of the file, overridden by the flags that were given."""
     given = {name: value for name, value in flags.items() if value is not None}
     return (read_config(config) if config else {}) | given
+
+
+def fitting_evaluations(settings: Settings, changes: dict[str, Any], out: Path) -> dict[str, int]:
+    """Score a shortened run less often, unless the user or its folder says how often."""
+    if "steps" not in changes or "evaluations" in changes:
+        return {}
+    fitting = max(_FEWEST_EVALUATIONS, settings.steps // _STEPS_PER_EVALUATION)
+    return {"evaluations": stored_setting(out, "evaluations") or min(fitting, settings.evaluations)}
 
 
 def number_or_word(text: str) -> float | str:

@@ -11,10 +11,20 @@ from typing import Any
 
 import jax
 
+from edropout._environment import memory_bytes, usable_cores
 from edropout._errors import InputError
 from edropout.cli._process import prepare_process
 
+_BYTES_PER_JOB = 2.5e9  # a run on a published set, with room to spare
+
 _stopping: Any = None  # a worker's view of the pool's event
+
+
+def jobs_for(runs: int) -> int:
+    """How many of that many runs to do at a time. A run gains little from a second core."""
+    if jax.default_backend() != "cpu":
+        return 1
+    return max(1, min(runs, usable_cores(), int(memory_bytes() / _BYTES_PER_JOB) - 1))
 
 
 @contextlib.contextmanager

@@ -2,9 +2,8 @@
 
 import io
 import math
-import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from statistics import median_low
@@ -12,6 +11,7 @@ from statistics import median_low
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from edropout._environment import memory_bytes
 from edropout._errors import InputError
 from edropout.data._containers import reading
 
@@ -32,15 +32,6 @@ def refuse_too_large(name: object, count: int, shape: Shape, value_bytes: int = 
             f"{needed / 1e9:.3g} GB, and the limit is half of this machine's memory, "
             f"{limit / 1e9:.3g} GB. Use fewer or smaller images."
         )
-
-
-def memory_bytes() -> int:
-    """The machine's memory, or the container's allowance if that is less."""
-    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            sizes.append(int(Path("/sys/fs/cgroup", limit).read_text()))
-    return min(sizes)
 
 
 def common_shape(name: object, images: Iterable[Encoded], count: int) -> Shape:

@@ -9,7 +9,7 @@ import numpy as np
 
 from edropout import study
 from edropout.data import split_indices
-from edropout.paper._perceptron import Splits, perceptron_train
+from edropout.paper._perceptron import Pair, Splits, perceptron_train
 from edropout.runs import read_stored
 
 DEMO_TASKS = {
@@ -24,19 +24,20 @@ def digits() -> Splits:
     """The 8x8 images as rows, with 770 each for validation and for the test."""
     from sklearn.datasets import load_digits
 
-    return _split(*load_digits(return_X_y=True), training_rows=257)
+    return _split(load_digits(return_X_y=True), training_rows=257)
 
 
 def _tumours() -> Splits:
     """Centred. Two of the 30 columns hold nearly all the variance."""
     from sklearn.datasets import load_breast_cancer
 
-    splits = _split(*load_breast_cancer(return_X_y=True), training_rows=129)
+    splits = _split(load_breast_cancer(return_X_y=True), training_rows=129)
     return splits.mapped(lambda x: x - splits.train[0].mean(0))
 
 
-def _split(x: np.ndarray, y: np.ndarray, training_rows: int) -> Splits:
+def _split(whole: Pair, training_rows: int) -> Splits:
     """Few training rows, so that dropout matters."""
+    x, y = whole
     order = split_indices(len(y), 0)[0]
     parts = order[:training_rows], *np.split(order[training_rows:], 2)
     return Splits(*((x[rows], y[rows]) for rows in parts))

@@ -80,7 +80,7 @@ _adamw = functools.cache(optax.adamw)  # an equal rule that is another object wo
 
 
 @nnx.jit(donate_argnums=1)
-def _step(model: Llama, optimizer: nnx.Optimizer, tokens: Array) -> None:
+def _step(model: Llama, optimizer: nnx.Optimizer, tokens: Array | np.ndarray) -> None:
     gradients = nnx.grad(_loss, argnums=nnx.DiffState(0, nnx.LoRAParam))(model, tokens)
     optimizer.update(model, gradients)
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array
 
@@ -82,7 +83,7 @@ class Llama(nnx.Module):
         self.embedding = nnx.Param(pretrained.embedding)
         self.last_norm, self.epsilon = nnx.Param(pretrained.last_norm), config["rms_norm_eps"]
 
-    def __call__(self, tokens: Array) -> Array:
+    def __call__(self, tokens: Array | np.ndarray) -> Array:
         through = nnx.scan(lambda x, block: block(x), in_axes=(nnx.Carry, 0), out_axes=nnx.Carry)
         x = through(self.embedding[...][tokens], self.blocks)
         return _normalised(x, self.last_norm[...], self.epsilon) @ self.embedding[...].T

@@ -53,7 +53,7 @@ def _split(whole: Pair, test: Pair | None = None, training_rows: int = TRAINING_
 def _shuffled(pair: Pair) -> Pair:
     """In an order that does not depend on how a copy of the data has its rows."""
     x, y = np.ascontiguousarray(pair[0]), pair[1].astype(np.int32)
-    order = np.lexsort((y, [zlib.crc32(row) for row in x]))[split_indices(len(y), 0)[0]]
+    order = np.lexsort((y, np.array([zlib.crc32(row) for row in x])))[split_indices(len(y), 0)[0]]
     return x[order], y[order]
 
 

@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -16,7 +17,8 @@ _odds = functools.partial(edropout.evolutional_dropout, scheme="odds")
 _TINY = 1e-12
 
 
-class Running(NamedTuple):
+@dataclass(frozen=True)
+class Running:
     """A scheme with slow running moments. It has state, so only `layer` can build it."""
 
     scheme: Any

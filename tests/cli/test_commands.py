@@ -1,12 +1,16 @@
 """The commands, called in this process."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
 from edropout import cli, linear
+from edropout.cli import _workers
+from edropout.cli._options import fitting_evaluations
+from edropout.paper import RECIPES
 from experiments import recording
 from experiments.record_study import record_study
 from tests.data.samples import write_mnist
@@ -52,6 +56,27 @@ def test_train_takes_flags_over_the_config(edropout, tmp_path):
     command = "train mnist --data-dir data --config run.toml --dropout standard --learning-rate 1e9"
     assert "learning_rate was 0.003" in edropout(command, fails=True)
     assert "diverged" in edropout(f"{command} --out other", fails=True)
+
+
+def test_a_short_run_is_scored_less_often_unless_told_otherwise(tmp_path):
+    def evaluations(**changes):
+        settings = replace(RECIPES["cifar100"], **changes)
+        return fitting_evaluations(settings, changes, tmp_path).get("evaluations")
+
+    assert [evaluations(steps=steps) for steps in (40, 1000, 30_000)] == [5, 20, 40]
+    assert evaluations() is evaluations(steps=40, evaluations=40) is None
+    stored = {"format": 1, "kind": "network", "settings": {"evaluations": 40}, "data": {}}
+    (tmp_path / "run.json").write_text(json.dumps(stored))
+    assert evaluations(steps=40) == 40
+
+
+@pytest.mark.parametrize(
+    ("cores", "memory", "jobs"), [(2, 16e9, 2), (64, 1e12, 10), (64, 16e9, 5), (8, 2e9, 1)]
+)
+def test_the_default_jobs_fit_the_cores_and_the_memory(monkeypatch, cores, memory, jobs):
+    monkeypatch.setattr(_workers, "usable_cores", lambda: cores)
+    monkeypatch.setattr(_workers, "memory_bytes", lambda: memory)
+    assert _workers.jobs_for(10) == jobs
 
 
 def test_linear(edropout, tmp_path):
@@ -133,7 +158,6 @@ def test_recording_carries_on_from_the_recorded_runs(tmp_path, monkeypatch, caps
 
 
 def test_the_demo_leaves_a_released_demos_folder_alone(edropout, tmp_path, monkeypatch):
-    monkeypatch.setattr("edropout.cli._commands.usable_cores", lambda: 1)
     small = {"_GRID": {"learning_rate": (0.1,), "rate": (0.3,)}, "_SEEDS": 3, "_STEPS": 40}
     for name, value in small.items():
         monkeypatch.setattr(f"edropout.paper._demo.{name}", value)
