@@ -31,9 +31,13 @@ def quick(**changes):
     return DropoutClassifier(**{"learning_rate": 0.05, "epochs": 3, "random_state": 0} | changes)
 
 
-@estimator_checks.parametrize_with_checks(
+CHECKS = estimator_checks.parametrize_with_checks(
     [DropoutClassifier(epochs=10)], expected_failed_checks=lambda _: EXPECTED_FAILURES
 )
+
+
+# scikit-learn 1.6 gives a generator, which pytest no longer takes.
+@pytest.mark.parametrize(CHECKS.args[0], list(CHECKS.args[1]), **CHECKS.kwargs)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
