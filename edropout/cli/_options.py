@@ -10,7 +10,7 @@ import typer
 
 from edropout._errors import InputError
 from edropout.runs import read_config, stored_setting
-from edropout.training import Settings
+from edropout.training import Settings, from_first
 
 _STEPS_PER_EVALUATION = 50  # one evaluation on CIFAR costs about 25 steps
 _FEWEST_EVALUATIONS = 5  # as a verdict on speed needs
@@ -84,7 +84,8 @@ def fitting_evaluations(settings: Settings, changes: dict[str, Any], out: Path) 
     if "steps" not in changes or "evaluations" in changes:
         return {}
     fitting = max(_FEWEST_EVALUATIONS, settings.steps // _STEPS_PER_EVALUATION)
-    return {"evaluations": stored_setting(out, "evaluations") or min(fitting, settings.evaluations)}
+    stored = from_first(lambda: stored_setting(out, "evaluations"))
+    return {"evaluations": stored or min(fitting, settings.evaluations)}
 
 
 def number_or_word(text: str) -> float | str:

@@ -4,6 +4,7 @@ from edropout.training._linear import LinearSettings, run_linear, split_rows, tr
 from edropout.training._loop import OnStep, run
 from edropout.training._make_train import make_train
 from edropout.training._network import build_network, network_problem, train_network
+from edropout.training._processes import from_first
 from edropout.training._settings import Settings
 from edropout.training._trained import TrainedModel, load_model
 from edropout.training._trainer import Trainer
@@ -16,6 +17,7 @@ __all__ = [
     "TrainedModel",
     "Trainer",
     "build_network",
+    "from_first",
     "load_model",
     "make_train",
     "network_problem",

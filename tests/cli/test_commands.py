@@ -70,6 +70,12 @@ def test_a_short_run_is_scored_less_often_unless_told_otherwise(tmp_path):
     assert evaluations(steps=40) == 40
 
 
+def test_a_process_without_the_folder_scores_as_often_as_the_first(tmp_path, monkeypatch):
+    monkeypatch.setattr("edropout.cli._options.from_first", lambda read: 40)
+    settings = replace(RECIPES["cifar100"], steps=40)
+    assert fitting_evaluations(settings, {"steps": 40}, tmp_path) == {"evaluations": 40}
+
+
 @pytest.mark.parametrize(
     ("cores", "memory", "jobs"), [(2, 16e9, 2), (64, 1e12, 10), (64, 16e9, 5), (8, 2e9, 1)]
 )
