@@ -49,8 +49,6 @@ def _threefry(key: Array, shape: tuple[int, ...]) -> Array:
 def running_sum(values: Array) -> Array:
     """Return `jnp.cumsum(values, axis=-1)`, which on the CPU compiles to a dozen kernels."""
     stock = functools.partial(jnp.cumsum, axis=-1)
-    if is_symbolic_dim(values.shape[-1]):
-        return stock(values)
     return lax.platform_dependent(values, cpu=_sum_by_doubling, default=stock)
 
 

@@ -126,9 +126,9 @@ def _scores(line: Line) -> str:
 
 
 def show_answers(reports: list[Report], files: list[Path]) -> None:
-    for report in reports:
-        say(f"\n{report.section.title}", "bold")
-        for line in (*report.section.answers, *report.section.verdicts):
+    for section in (report.section for report in reports):
+        say(f"\n{section.title}", "bold")
+        for line in (*section.answers, *section.verdicts):
             say(line)
     say(f"\nThe plot is {files[-1]}, and the tables and curves are in {files[0]}")
 

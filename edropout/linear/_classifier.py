@@ -23,6 +23,7 @@ from edropout.linear._inputs import (
     is_positive,
     require,
     require_flag,
+    require_rate,
 )
 from edropout.linear._search import Recipe, Trainer, search
 from edropout.linear._units import standardized
@@ -142,7 +143,7 @@ class DropoutClassifier(ClassifierMixin, BaseEstimator):
 
     def _check_parameters(self) -> None:
         find_arm(str(self.dropout), LINEAR_ARMS)
-        require("rate", self.rate, "at least 0 and below 1", lambda value: 0 <= value < 1)
+        require_rate(self.rate)
         if not _is_auto(self.epochs):
             require("epochs", self.epochs, 'a whole number from 1, or "auto"', is_count)
         if not _is_auto(self.learning_rate):

@@ -23,6 +23,7 @@ from edropout.linear._inputs import (
     is_positive,
     require,
     require_flag,
+    require_rate,
 )
 from edropout.linear._masks import Masks, plan_masks
 from edropout.linear._model import LinearModel
@@ -122,7 +123,7 @@ def fit(
         (20, 10, True)
     """
     arm = find_arm(dropout, LINEAR_ARMS)
-    require("rate", rate, "at least 0 and below 1", lambda value: 0 <= value < 1)
+    require_rate(rate)
     require("smoothing", smoothing, "between 0 and 1", lambda value: 0 <= value <= 1)
     require("radius", radius, "a positive number", is_positive)
     if learning_rate not in ("auto", "theorem"):

@@ -127,6 +127,10 @@ def require(name: str, value: Any, allowed: str, holds: Callable[[Any], bool]) -
         raise InputError(f"{name} must be {allowed}, not {value!r}.")
 
 
+def require_rate(rate: Any) -> None:
+    require("rate", rate, "at least 0 and below 1", lambda value: 0 <= value < 1)
+
+
 def require_flag(name: str, value: Any, allowed: str = "True or False") -> None:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} must be {allowed}, not {value!r}.")

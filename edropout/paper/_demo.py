@@ -31,8 +31,7 @@ def _tumours() -> Splits:
     """Centred. Two of the 30 columns hold nearly all the variance."""
     from sklearn.datasets import load_breast_cancer
 
-    splits = _split(load_breast_cancer(return_X_y=True), training_rows=129)
-    return splits.mapped(lambda x: x - splits.train[0].mean(0))
+    return _split(load_breast_cancer(return_X_y=True), training_rows=129).centred()
 
 
 def _split(whole: Pair, training_rows: int) -> Splits:

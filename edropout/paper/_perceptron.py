@@ -24,6 +24,10 @@ class Splits(NamedTuple):
     def mapped(self, change: Callable[[np.ndarray], Any]) -> "Splits":
         return Splits(*((np.asarray(change(x), np.float32), y) for x, y in self))
 
+    def centred(self) -> "Splits":
+        mean = self.train[0].mean(0)
+        return self.mapped(lambda x: x - mean)
+
     def principal_components(self, count: int) -> "Splits":
         mean = self.train[0].mean(0)
         directions = np.linalg.svd(self.train[0] - mean, full_matrices=False)[2][:count]

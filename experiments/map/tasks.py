@@ -70,14 +70,12 @@ def _components(name: str, data_dir: Path | None) -> Splits:
 
 def _spectra(name: str, data_dir: Path | None) -> Splits:
     """The lowest frequencies of the cosine transform of the centred images."""
-    splits = _pixels(name, data_dir)
-    mean = splits.train[0].mean(0)
 
     def lowest(x: np.ndarray) -> np.ndarray:
-        spectra = fft.dctn((x - mean).reshape(-1, 28, 28), axes=(1, 2), norm="ortho")
+        spectra = fft.dctn(x.reshape(-1, 28, 28), axes=(1, 2), norm="ortho")
         return spectra[:, :_FREQUENCIES, :_FREQUENCIES].reshape(len(x), -1)
 
-    return splits.mapped(lowest)
+    return _pixels(name, data_dir).centred().mapped(lowest)
 
 
 def _halved(name: str, data_dir: Path | None) -> Splits:
@@ -113,9 +111,7 @@ def _adult(data_dir: Path | None) -> Splits:
 
 def _cancer(data_dir: Path | None) -> Splits:
     """Centred, but in the units that they were measured in."""
-    splits = _split(datasets.load_breast_cancer(return_X_y=True), training_rows=129)
-    mean = splits.train[0].mean(0)
-    return splits.mapped(lambda x: x - mean)
+    return _split(datasets.load_breast_cancer(return_X_y=True), training_rows=129).centred()
 
 
 def _of(features: Callable[..., Splits], name: str) -> Load:
