@@ -107,6 +107,8 @@ def test_a_linear_study(format_1):
     stored = json.loads((study / "summary.json").read_text())
     report_on(format_1 / "linear")
     rewritten = json.loads((study / "summary.json").read_text())
+    assert rewritten.keys() >= stored.keys()
+    assert rewritten["verdicts"].keys() >= stored["verdicts"].keys()
     for name, arm in stored["arms"].items():
         assert rewritten["arms"][name]["test_errors"] == arm["test_errors"]
         assert rewritten["arms"][name].keys() >= arm.keys()

@@ -34,6 +34,8 @@ def worded(about: About, design: Design) -> About:
     if design.claims == CLAIMS:
         asked = "" if is_the_papers_case(settings, data) else ", and were asked of this data"
         notes.append(f"The two claims are the paper's about CIFAR-100{asked}.")
+    if about.kind == "network study":
+        notes.append("The layers are the paper's. The training settings and the grid are ours.")
     if MATCHED in design.arms:
         notes.append(f"{MATCHED} is standard dropout at a rate as noisy as {about.method}.")
     withheld = None

@@ -143,7 +143,7 @@ def _verdict(study: Study, arm: ArmReport, baseline: ArmReport | None, claim: st
     won = found.verdict == SUPPORTED
     doubt = _edge_doubt(study.design, baseline if won else arm)
     if claim == "faster":
-        doubt = doubt or _speed_doubt(arm, won)
+        doubt = doubt or _speed_doubt(arm, won, study.design.claims[claim])
     return Verdict(UNDECIDED, f"{found.reason}, but {doubt}") if doubt else found
 
 
@@ -153,7 +153,7 @@ def _edge_doubt(design: Design, loser: ArmReport) -> str | None:
     return None
 
 
-def _speed_doubt(arm: ArmReport, won: bool) -> str | None:
+def _speed_doubt(arm: ArmReport, won: bool, claimed: float) -> str | None:
     if any(len(run.metrics) < stats.MIN_EVALUATIONS for pair in arm.pairs for run in pair):
         return f"speed takes {stats.MIN_EVALUATIONS} evaluations to measure"
     if won and arm.gain and arm.gain.high is not None and arm.gain.high < 0:
@@ -163,4 +163,8 @@ def _speed_doubt(arm: ArmReport, won: bool) -> str | None:
         for own, baseline in arm.pairs
     ):
         return f"{arm.name} was at the target by its first evaluation, so evaluate sooner"
+    if not won and arm.saving and arm.saving.low == arm.saving.high == 0:
+        midway = stats.step_saving(arm.pairs, stats.midway_error)
+        if midway and stats.judge(midway, claimed, len(arm.pairs)).verdict == SUPPORTED:
+            return f"{arm.name} led midway, so a schedule may set when both reach the target"
     return None

@@ -17,9 +17,11 @@ from matplotlib.ticker import MaxNLocator
 
 from edropout._files import write_atomically
 from edropout.runs import Line, Request
+from edropout.study._cells import error_scale, setting_label
 from edropout.study._folder import PLOTS
 from edropout.study._report import Report
-from edropout.study._text import error_scale, setting_label, subjects
+from edropout.study._statistics import cut_step
+from edropout.study._text import subjects
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _BASELINE, _SUBJECT, _CONTROL = "#0072B2", "#D55E00", "#777777"
@@ -54,7 +56,7 @@ def plot_run(request: Request, metrics: list[Line], folder: Path) -> Path:
     scale, unit = (1, "") if request.kind == "custom" else (100, ", %")
     label = request.error_key.replace("_", " ").capitalize() + unit
     figure = _three_panels(loss, error, {arm: _SUBJECT}, "Training loss", label, scale)
-    _mark_cut(figure, request.settings)
+    _mark_cut(figure, cut_step(request.kind, request.settings))
     return _save(figure, request.data.get("name", ""), {arm: _SUBJECT}, folder / "curves")
 
 
@@ -126,7 +128,7 @@ def _learning(report: Report, colours: dict[str, str]) -> Figure | None:
         losses, name = _curves(report, "loss"), "Loss"
     scale, unit = error_scale(report.study)
     figure = _three_panels(losses, errors, colours, name, f"Test error{unit}", scale)
-    _mark_cut(figure, report.study.about.settings)
+    _mark_cut(figure, cut_step(report.study.about.kind, report.study.about.settings))
     return figure
 
 
@@ -142,10 +144,10 @@ def _three_panels(
     return figure
 
 
-def _mark_cut(figure: Figure, settings: Mapping[str, Any]) -> None:
-    if settings.get("schedule", "cut") == "cut" and 0 < settings.get("cut_at", 1) < 1:
+def _mark_cut(figure: Figure, step: int | None) -> None:
+    if step:
         for axes in figure.axes:
-            axes.axvline(settings["cut_at"] * settings["steps"], color="black", ls=":", lw=1)
+            axes.axvline(step, color="black", ls=":", lw=1)
         figure.axes[0].set_title("The dotted line marks the cut of the step size", fontsize=9)
 
 

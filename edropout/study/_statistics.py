@@ -2,8 +2,9 @@
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -57,9 +58,21 @@ def relative_gain(errors: Sequence[tuple[float, float]]) -> Interval | None:
     return interval([(baseline - own) / scale for own, baseline in errors]) if scale else None
 
 
+def cut_step(kind: str, settings: Mapping[str, Any]) -> int | None:
+    """The step at which a network's step size is cut, if it is."""
+    if not kind.startswith("network") or settings.get("schedule", "cut") != "cut":
+        return None
+    return round(settings["cut_at"] * settings["steps"]) if 0 < settings["cut_at"] < 1 else None
+
+
 def nearly_final_error(run: Result) -> float:
-    """Where a run has made most of its improvement. Its very last error is too much luck."""
-    return run.error + (1 - TARGET_SHARE) * max(run.errors[0] - run.error, 0)
+    """Where a run has made most of its improvement. Its very last error is too much luck.
+
+    What follows a cut is left out: a fast run and a slow one both make that gain at the cut.
+    """
+    cut = cut_step(run.request.kind, run.request.settings) or math.inf
+    before = run.errors[: sum(line["step"] <= cut for line in run.metrics)] or run.errors
+    return before[-1] + (1 - TARGET_SHARE) * max(before[0] - before[-1], 0)
 
 
 def midway_error(run: Result) -> float:
@@ -78,7 +91,17 @@ def steps_to(run: Result, target: float) -> float | None:
     return run.metrics[-1 - int(leads.argmax())]["step"] if leads.max() >= 2 else None
 
 
-def step_saving(pairs: Pairs, target_of: Callable[[Result], float]) -> Saving | None:
+def first_step_at(run: Result, target: float) -> float | None:
+    """The first evaluation at or under the target, even if it is a lone dip."""
+    lines = () if run.diverged else zip(run.metrics, run.errors, strict=True)
+    return next((line["step"] for line, error in lines if error <= target), None)
+
+
+def step_saving(
+    pairs: Pairs,
+    target_of: Callable[[Result], float],
+    arrival: Callable[[Result, float], float | None] = steps_to,
+) -> Saving | None:
     """The share of steps saved in reaching a target that the same seed's baseline sets.
 
     A run that never gets there counts its whole length, so the saving is then an upper bound.
@@ -87,7 +110,7 @@ def step_saving(pairs: Pairs, target_of: Callable[[Result], float]) -> Saving | 
         return None
     log_ratios, steps, seconds = [], [], []
     for own, baseline in pairs:
-        needed, usual = (steps_to(run, target_of(baseline)) for run in (own, baseline))
+        needed, usual = (arrival(run, target_of(baseline)) for run in (own, baseline))
         if needed is not None:
             steps.append(needed)
             if "seconds_per_step" in own.facts:

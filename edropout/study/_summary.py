@@ -1,22 +1,24 @@
 """The content of summary.json. Programs read it, so every key of format 1 is still there."""
 
 import statistics
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from edropout.runs import FORMAT
 from edropout.study import _statistics as stats
-from edropout.study._analysis import ArmReport
+from edropout.study._analysis import ArmReport, Study, analyse
 from edropout.study._report import Report
 from edropout.study._text import claim_label
 
 _CURVES = ("train_loss", "loss", "noise", "silent", "probability_quantiles")
+_FORMAT_1_CLAIMS = {"better": 0.1, "faster": 0.5}
+_UNRUN = stats.Verdict(stats.UNDECIDED, "the arm has no runs")
 
 
 def summarize(report: Report) -> dict[str, Any]:
     study, about = report.study, report.study.about
     facts = [run.facts for run in study.results.values()]
-    method = report.arms.get(about.method or "")
+    as_in_format_1 = replace(study, design=replace(study.design, claims=_FORMAT_1_CLAIMS))
     return {
         "format": FORMAT,
         "kind": about.kind,
@@ -26,16 +28,17 @@ def summarize(report: Report) -> dict[str, Any]:
         "design": asdict(study.design),
         "devices": sorted({str(each["device"]) for each in facts if each.get("device")}),
         "commits": sorted({str(each["commit"]) for each in facts if each.get("commit")}),
-        "verdicts": {
-            claim_label(study, claim): asdict(method.verdicts[claim] if method else _UNRUN)
-            for claim in study.design.claims
-            if about.method
-        },
+        "verdicts": _verdicts(study) | _verdicts(as_in_format_1) if about.method else {},
         "arms": {name: _arm(arm) for name, arm in report.arms.items()},
     }
 
 
-_UNRUN = stats.Verdict(stats.UNDECIDED, "the arm has no runs")
+def _verdicts(study: Study) -> dict[str, Any]:
+    method = analyse(study).get(study.about.method or "")
+    return {
+        claim_label(study, claim): asdict(method.verdicts[claim] if method else _UNRUN)
+        for claim in study.design.claims
+    }
 
 
 def _arm(arm: ArmReport) -> dict[str, Any]:
@@ -43,8 +46,9 @@ def _arm(arm: ArmReport) -> dict[str, Any]:
     estimates = {
         "gain": arm.gain,
         "to_target": arm.saving,
-        "to_final_error": stats.step_saving(arm.pairs, lambda run: run.error),
-        "to_midway_error": stats.step_saving(arm.pairs, stats.midway_error),
+        "to_midway_target": stats.step_saving(arm.pairs, stats.midway_error),
+        "to_final_error": stats.step_saving(arm.pairs, lambda run: run.error, stats.first_step_at),
+        "to_midway_error": stats.step_saving(arm.pairs, stats.midway_error, stats.first_step_at),
     }
     return {
         "pick": None if arm.tuning.pick is None else pick,

@@ -1,18 +1,27 @@
 """A study in words and tables, with no markup."""
 
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from edropout.study._analysis import ArmReport, Study
-from edropout.study._design import TUNED, Point
+from edropout.study._cells import (
+    Arms,
+    Row,
+    error_scale,
+    error_text,
+    estimate_text,
+    saving_text,
+    setting_label,
+    value_text,
+)
+from edropout.study._design import TUNED
+from edropout.study._other_picks import equal_rows, fastest_rows
 from edropout.study._statistics import (
     MIN_SEEDS,
     NOT_SUPPORTED,
     SUPPORTED,
     TARGET_SHARE,
-    Interval,
     midway_error,
     step_saving,
 )
@@ -24,13 +33,11 @@ RULE = (
     "at an edge, or if a win does not hold at equal settings. "
     "Better means a lower final test error, relative to the baseline's. Faster means "
     f"fewer steps to reach the target and stay there. The target is {TARGET_SHARE:.0%} of the way "
-    "from the baseline's first error to its last, with the same seed; midway, it is the baseline's "
-    "error at half time. A run that never gets there counts its whole length, so ≤ marks a bound."
+    "from the baseline's first error to its last before any cut of the step size, with the same "
+    "seed; midway, it is the baseline's error at half time. A run that never gets there counts its "
+    "whole length, so ≤ marks a bound."
 )
 _VERBS = {SUPPORTED: "is", NOT_SUPPORTED: "is not"}
-
-_Row = dict[str, str]
-_Arms = Mapping[str, ArmReport]
 
 
 @dataclass(frozen=True)
@@ -51,16 +58,19 @@ class Section:
     notes: list[str]
 
 
-def describe(study: Study, arms: _Arms) -> Section:
+def describe(study: Study, arms: Arms) -> Section:
     judged = subjects(study, arms)
+    facts = [run.facts for arm in arms.values() for run in arm.finals.values()]
+    timed_alike = len({str((each.get("device"), each.get("commit"))) for each in facts}) == 1
     tables = {
         "Test error": [_error_row(study, arm) for arm in arms.values()],
         "Speed": [
-            _speed_row(study, arm)
+            _speed_row(study, arm, timed_alike)
             for arm in arms.values()
             if "faster" in study.design.claims and arm.saving and arm.saving.low is not None
         ],
-        "At equal settings, on validation data with one seed": _equal_rows(study, arms),
+        "At equal settings, on validation data with one seed": equal_rows(study, arms),
+        "Each at its fastest convergence, on the same runs": fastest_rows(study, arms),
     }
     return Section(
         title=study.about.title,
@@ -78,7 +88,7 @@ def describe(study: Study, arms: _Arms) -> Section:
     )
 
 
-def subjects(study: Study, arms: _Arms) -> list[ArmReport]:
+def subjects(study: Study, arms: Arms) -> list[ArmReport]:
     """The arms that the report is about. Leaving dropout out is a control, unless it is all."""
     if study.about.method and study.about.method in arms:
         return [arms[study.about.method]]
@@ -91,16 +101,7 @@ def claim_label(study: Study, claim: str) -> str:
     return f"over {100 * gain:g}% {claim}" if gain else claim
 
 
-def setting_label(name: str) -> str:
-    return {"learning_rate": "Step size", "rate": "Rate"}.get(name, name)
-
-
-def error_scale(study: Study) -> tuple[int, str]:
-    """Only our own runs are known to give an error rate."""
-    return (1, "") if study.about.kind == "custom study" else (100, ", %")
-
-
-def _answer(study: Study, arm: ArmReport, arms: _Arms) -> str:
+def _answer(study: Study, arm: ArmReport, arms: Arms) -> str:
     baseline = arms.get(study.design.baseline)
     reasons = {found.reason for found in arm.verdicts.values()}
     if study.about.withheld or len(arm.pairs) < MIN_SEEDS or not reasons:
@@ -115,32 +116,36 @@ def _answer(study: Study, arm: ArmReport, arms: _Arms) -> str:
     if baseline is None or not arm.pairs:
         return answer
     unit = "%" if error_scale(study)[1] else ""
-    own, usual = (_error(study, each.mean_error) + unit for each in (arm, baseline))
+    seeds = arm.errors.keys() & baseline.errors.keys()
+    own, usual = (
+        error_text(study, statistics.fmean(each.errors[seed] for seed in seeds)) + unit
+        for each in (arm, baseline)
+    )
     return f"{answer} Its test error is {own}, against {usual} for {baseline.name}."
 
 
-def _error_row(study: Study, arm: ArmReport) -> _Row:
+def _error_row(study: Study, arm: ArmReport) -> Row:
     row, pick = {"Arm": arm.name}, dict(arm.tuning.pick or ())
     for name in study.design.grid:
         edge = " (edge)" if name in arm.tuning.edges else ""
-        row[setting_label(name)] = _value(pick[name]) + edge if name in pick else "-"
-    spread = "" if arm.error_spread is None else f" ± {_error(study, arm.error_spread)}"
+        row[setting_label(name)] = value_text(pick[name]) + edge if name in pick else "-"
+    spread = "" if arm.error_spread is None else f" ± {error_text(study, arm.error_spread)}"
     compared = arm.name != study.design.baseline and (
         len(arm.pairs) > 1 or not study.about.withheld
     )
     noise, silent = arm.curve("noise"), arm.curve("silent")
     return row | {
         "Seeds": str(len(arm.finals)),
-        f"Test error{error_scale(study)[1]}": _error(study, arm.mean_error) + spread,
-        f"Gain over {study.design.baseline}, %": _estimate(arm.gain if compared else None, 1),
+        f"Test error{error_scale(study)[1]}": error_text(study, arm.mean_error) + spread,
+        f"Gain over {study.design.baseline}, %": estimate_text(arm.gain if compared else None, 1),
         "Mean noise": f"{noise[1].mean():.2f}" if noise else "-",
         "Silent, %": f"{100 * silent[1][:, -1].mean():.0f}" if silent else "-",
     }
 
 
-def _speed_row(study: Study, arm: ArmReport) -> _Row:
+def _speed_row(study: Study, arm: ArmReport, timed_alike: bool) -> Row:
     assert arm.saving
-    steps, seconds = arm.saving.steps, arm.saving.seconds
+    steps, seconds = arm.saving.steps, arm.saving.seconds if timed_alike else None
     row = {
         "Arm": arm.name,
         "Seeds at the target": f"{arm.saving.reached} of {len(arm.pairs)}",
@@ -149,44 +154,8 @@ def _speed_row(study: Study, arm: ArmReport) -> _Row:
     }
     midway = step_saving(arm.pairs, midway_error)
     for column, saving in (("Steps saved, %", arm.saving), ("Saved midway, %", midway)):
-        bound = "≤ " if saving and saving.reached < len(arm.pairs) else ""
-        row[column] = "-" if arm.name == study.design.baseline else bound + _estimate(saving, 0)
+        row[column] = "-" if arm.name == study.design.baseline else saving_text(saving, arm.pairs)
     return row
-
-
-def _equal_rows(study: Study, arms: _Arms) -> list[_Row]:
-    """The method beside the baseline at each point, and at their picks for a fast descent."""
-    pair = [arms.get(name or "") for name in (study.design.baseline, study.about.method)]
-    if (
-        not (pair[0] and pair[1])
-        or sum(len(each) > 1 for each in pair[0].tuning.axes.values()) != 1
-    ):
-        return []
-    firsts = [{point: runs[0] for point, runs in arm.tuning.tried.items()} for arm in pair if arm]
-    varied = next(name for name, values in pair[0].tuning.axes.items() if len(values) > 1)
-
-    def row(label: str, *points: Point) -> _Row:
-        usual, own = (runs[point] for runs, point in zip(firsts, points, strict=True))
-        sound = not (usual.diverged or own.diverged) and usual.error
-        cells = ("diverged" if run.diverged else _error(study, run.error) for run in (usual, own))
-        names = (f"{arm.name}{error_scale(study)[1]}" for arm in pair if arm)
-        gain = f"{100 * (1 - own.error / usual.error):.1f}" if sound else "-"
-        return {
-            setting_label(varied): label,
-            **dict(zip(names, cells, strict=True)),
-            "Gain, %": gain,
-        }
-
-    rows = [row(_value(dict(p)[varied]), p, p) for p in sorted(firsts[0].keys() & firsts[1])]
-    areas = [
-        {point: statistics.fmean(run.errors) for point, run in runs.items() if not run.diverged}
-        for runs in firsts
-    ]
-    if all(areas) and not (pair[0].tuning.missing or pair[1].tuning.missing):
-        fastest = [min(area, key=area.__getitem__) for area in areas]
-        values = " and ".join(_value(dict(point)[varied]) for point in fastest)
-        rows.append(row(f"lowest mean along the curve: {values}", *fastest))
-    return rows
 
 
 def _data_notes(study: Study) -> Iterator[str]:
@@ -206,50 +175,39 @@ def _data_notes(study: Study) -> Iterator[str]:
         )
 
 
-def _notes(study: Study, arms: _Arms) -> Iterator[str]:
+def _notes(study: Study, arms: Arms) -> Iterator[str]:
     if any(arm.curve("noise") for arm in arms.values()):
-        yield "Noise is the factor by which dropout raises its input's mean square; 1 is none."
-    if any(arm.curve("silent") for arm in arms.values()):
+        yield "Noise is the expected factor by which dropout raises the mean square; 1 is none."
+    if any("silent" in line for run in study.results.values() for line in run.metrics[-1:]):
         yield "Silent units are those of the dropout layer that end as zero on every example."
+    if fastest_rows(study, arms):
+        yield (
+            "The fastest convergence is the lowest mean error along the curve, and the table shows "
+            "the final errors there. As we recall it, the paper picked step sizes for speed."
+        )
     if any(len(arm.finals) > 1 for arm in arms.values()):
         yield "± is the standard deviation over seeds; brackets hold 95% intervals."
     if all(len(values) == 1 for values in study.design.grid.values()):
         yield "Nothing was tuned, so all this holds only at the given settings."
     elif not study.design.repeat_ties:
-        yield "Each pick rests on one seed, since near-ties were not repeated."
+        yield "Each pick rests on one seed, since near-ties were neither repeated nor checked."
     if any(arm.tuning.edges for arm in arms.values()):
         yield "(edge): a better value may lie beyond the grid. Add one; the folder is reused."
     for name, arm in arms.items():
         for setting, values in arm.tuning.axes.items():
-            if added := [_value(v) for v in values if v not in study.design.axes(name)[setting]]:
+            if added := [
+                value_text(v) for v in values if v not in study.design.axes(name)[setting]
+            ]:
                 yield f"{name} was best at an edge, so its {setting} went on to {', '.join(added)}."
         if failed := sum(any(run.diverged for run in runs) for runs in arm.tuning.tried.values()):
             yield f"{name} diverged at {failed} of its {len(arm.tuning.tried)} points in tuning."
         if seeds := ", ".join(map(str, arm.diverged)):
-            worst = _error(study, arm.errors[arm.diverged[0]])
+            worst = error_text(study, arm.errors[arm.diverged[0]])
             yield f"{name} diverged with seed {seeds}, which counts as an error of {worst}."
         if arm.unfinished or not arm.finals:
             yield f"{name} has unfinished runs."
 
 
-def _table(caption: str, rows: list[_Row]) -> Table:
+def _table(caption: str, rows: list[Row]) -> Table:
     header = [name for name in rows[0] if any(row[name] != "-" for row in rows)]
     return Table(caption, header, [[row[name] for name in header] for row in rows])
-
-
-def _value(value: Any) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(getattr(value, "__name__", value))
-
-
-def _error(study: Study, error: float | None) -> str:
-    if error is None:
-        return "-"
-    return f"{100 * error:.2f}" if error_scale(study)[1] else f"{error:.4g}"
-
-
-def _estimate(estimate: Interval | None, digits: int) -> str:
-    if estimate is None:
-        return "-"
-    ends = (estimate.mean, estimate.low, estimate.high)
-    mean, *others = (f"{100 * end:z.{digits}f}" for end in ends if end is not None)
-    return f"{mean} ({others[0]} to {others[1]})" if others else mean
