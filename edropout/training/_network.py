@@ -135,7 +135,7 @@ def _describe_dropout(settings: Settings, moments: np.ndarray) -> Line:
     arm = NETWORK_ARMS[settings.dropout]
     smoothing = arm.smoothing_for(settings.smoothing)
     noise = 1.0
-    if arm.scheme is not None:
+    if arm.scheme is not None and moments.any():  # a mask cannot change a silent layer
         noise = float(theory.noise(moments, settings.rate, scheme=arm.scheme, smoothing=smoothing))
     shares = np.asarray(optimal_probabilities(moments, smoothing=smoothing), float) * moments.size
     return {

@@ -12,6 +12,7 @@ from edropout._errors import InputError
 from edropout.runs import RunFolder
 from edropout.training import load_model
 from edropout.training import train_network as train
+from edropout.training._network import network_problem
 from tests.training.tiny import TINY, images
 
 DATA = replace(images(), class_names=tuple("abcdefghij"))
@@ -134,3 +135,13 @@ def test_a_diverged_run_stops_and_says_so(tmp_path):
 def test_evaluations_are_spread_evenly(tmp_path):
     train(replace(TINY, steps=7), DATA, tmp_path)
     assert [line["step"] for line in RunFolder(tmp_path).metrics()] == [3, 5, 7]
+
+
+def test_what_is_recorded_of_the_dropout_layer():
+    describe = network_problem(replace(TINY, dropout="evolutional"), DATA).describe
+    # Two draws with p = (0, 1, 2, 5) / 8 add (sum of sqrt(s))² / 2 - sum(s) / 2 to sum(s) = 30.
+    line = describe(np.array([0, 1, 4, 25], np.float32))
+    assert (line["noise"], line["silent"]) == (pytest.approx(47 / 30, 1e-3), 0.25)
+    assert line["probability_quantiles"][::3] == [0, 0.75, 2.5]
+    dead = describe(np.zeros(4, np.float32))
+    assert (dead["noise"], dead["silent"]) == (1, 1)
