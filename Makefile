@@ -62,10 +62,10 @@ benchmark: $(VENV)/.installed $(TORCH_VENV)/.installed
 	$(BIN)/python -m experiments.benchmarks.linear
 
 record: $(VENV)/.installed
-	$(BIN)/python -m experiments.record_study cifar100 cifar100 $(DATA_FLAG)
+	$(BIN)/python -m experiments.record_study cifar100 cifar100 $(DATA_FLAG) $(ARGS)
 	$(MAKE) benchmark
 	for study in mnist cifar10 batchnorm svhn; do \
-	    $(BIN)/python -m experiments.record_study $$study $$study $(DATA_FLAG) || exit; \
+	    $(BIN)/python -m experiments.record_study $$study $$study $(DATA_FLAG) $(ARGS) || exit; \
 	done
 
 $(VENV)/.installed: pyproject.toml

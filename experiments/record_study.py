@@ -3,7 +3,8 @@
 Usage: python -m experiments.record_study NAME STUDY [flags of `edropout reproduce`]
 NAME is letters, digits and hyphens.
 
-A study of networks keeps its runs there too, and carries on from those that are recorded.
+It trains under runs/recorded/NAME. A study of networks also records its finished runs, even when
+it is interrupted, and carries on from those that are recorded.
 """
 
 import re
@@ -12,16 +13,23 @@ from pathlib import Path
 
 from edropout.cli import main as edropout
 from edropout.cli import prepare_process
+from edropout.paper import report_on
 from experiments import recording
 
 
 def record_study(name: str, arguments: list[str]) -> None:
-    out, recorded = Path("runs", name), recording.RESULTS / name
-    recording.copy_finished_runs(recorded, out)
-    edropout(["reproduce", *arguments, "--out", str(out)])
-    if "--estimate" not in arguments:
-        # A linear study has thousands of runs, and repeating them takes minutes.
-        recording.record_report(name, out, with_runs=not (out / "sets").exists())
+    # Not runs/NAME, where the user's own study may have other settings.
+    out = Path("runs", "recorded", name)
+    recording.copy_finished_runs(recording.RESULTS / name, out)
+    before, ended = set(recording.finished_runs(out)), False
+    try:
+        edropout(["reproduce", *arguments, "--out", str(out)])
+        ended = "--estimate" not in arguments
+    finally:
+        if ended or set(recording.finished_runs(out)) != before:
+            report_on(out)
+            # A linear study has thousands of runs, and repeating them takes minutes.
+            recording.record_report(name, out, with_runs=not (out / "sets").exists())
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from PIL import Image
 
 from edropout._environment import describe_environment
 from edropout._files import write_json
+from edropout.runs import RunFolder
 
 RESULTS = Path(__file__).parent / "results"
 _RUN_FILES = ("run.json", "metrics.jsonl", "result.json")  # the last marks a run as finished
@@ -34,19 +35,31 @@ def recorded(name: str) -> dict[str, Any] | None:
     return json.loads(path.read_text()) if path.exists() else None
 
 
+def finished_runs(study: Path) -> list[Path]:
+    return sorted(result.parent for result in study.glob("*/*/*/result.json"))
+
+
 def copy_finished_runs(source: Path, target: Path) -> None:
     """Copy a study's runs without their checkpoints: enough to report on it, or to carry it on."""
     if not (source / "study.json").exists():
         return
     target.mkdir(parents=True, exist_ok=True)
-    for result in source.glob("*/*/*/result.json"):
-        copy = target / result.parent.relative_to(source)
-        if not (copy / result.name).exists():
-            copy.mkdir(parents=True, exist_ok=True)
+    # A run is known by its request, since a new pick renames the final runs.
+    present = {_identity(request.parent) for request in target.glob("*/*/*/run.json")}
+    for run in finished_runs(source):
+        if _identity(run) not in present:
+            copy = target / run.relative_to(source)
+            while copy.exists():
+                copy = copy.with_name(f"{copy.name}-recorded")
+            copy.mkdir(parents=True)
             for name in _RUN_FILES:
-                shutil.copy(result.with_name(name), copy / name)
+                shutil.copy(run / name, copy / name)
     if not (target / "study.json").exists():
         shutil.copy(source / "study.json", target)
+
+
+def _identity(run: Path) -> str:
+    return json.dumps([run.parent.name, RunFolder(run).request().settings], sort_keys=True)
 
 
 def record_report(name: str, study: Path, *, with_runs: bool) -> None:
@@ -55,7 +68,8 @@ def record_report(name: str, study: Path, *, with_runs: bool) -> None:
     for part in summary.get("studies", [summary]):
         for arm in part["arms"].values():
             del arm["curves"]
-    shutil.rmtree(RESULTS / name, ignore_errors=True)
+    for stale in (*(RESULTS / name).glob("*.*"), *(RESULTS / name).glob("sets/*/*.png")):
+        stale.unlink()
     if with_runs:
         copy_finished_runs(study, RESULTS / name)
     texts = study / "summary.md", study / "summary.csv"

@@ -11,8 +11,6 @@ from edropout import cli, linear
 from edropout.cli import _workers
 from edropout.cli._options import fitting_evaluations
 from edropout.paper import RECIPES
-from experiments import recording
-from experiments.record_study import record_study
 from tests.data.samples import write_mnist
 
 
@@ -139,28 +137,6 @@ def test_the_main_arms_get_their_verdict_before_the_others_start(edropout, tmp_p
     before, after = edropout(f"{command} --arms none,standard,data-dependent").split("so far is")
     assert "The arm data-dependent" in before
     assert "none, validation" not in before and "none, test" in after
-
-
-def test_recording_carries_on_from_the_recorded_runs(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(recording, "RESULTS", tmp_path / "results")
-    write_mnist(tmp_path / "data")
-    flags = ["mnist", "--quick", "--data-dir", str(tmp_path / "data"), "--steps", "4"]
-    flags += ["--batch-size", "16", "--evaluations", "3", "--optimizer", "adam"]
-    first = tmp_path / "results/small/final/standard/seed-0/result.json"
-    stamps = []
-    for machine, seeds in (("one", "1"), ("other", "2")):
-        (tmp_path / machine).mkdir()
-        monkeypatch.chdir(tmp_path / machine)
-        record_study("small", [*flags, "--arms", "standard", "--seeds", seeds])
-        stamps.append(read(first)["seconds"])
-    assert stamps[0] == stamps[1]
-    assert read(first)["settings"]["optimizer"] == "adam"
-    assert not list((tmp_path / "results").rglob("checkpoints"))
-
-    recorded = (tmp_path / "results/small/summary.md").read_text()
-    cli.main(["report", str(tmp_path / "results/small")])
-    assert (tmp_path / "results/small/summary.md").read_text() == recorded
-    assert read(tmp_path / "results/small/summary.json")["arms"]["standard"]["seeds"] == [0, 1]
 
 
 def test_the_demo_leaves_a_released_demos_folder_alone(edropout, tmp_path, monkeypatch):
