@@ -45,9 +45,9 @@ class EvolutionalDropout(nn.Dropout):
     Attributes:
         moments: fixed second moments to use instead of each batch's. Those that `store_moments`
             puts in the variables come first.
-        momentum: keep a running average in "batch_stats", from `moments` or else from ones. A
-            training call updates it if that collection is mutable. Every call of one `apply` draws
-            from the moments that the `apply` began with.
+        momentum: keep a running average in "batch_stats", from `moments` or else from ones. As
+            for a batch norm, training needs that collection to be mutable. Every call of one
+            `apply` draws from the moments that the `apply` began with.
 
     Example:
         >>> import edropout, jax, jax.numpy as jnp
@@ -110,21 +110,25 @@ class EvolutionalDropout(nn.Dropout):
             return None
         start = self._moments_at_start()
         before = jnp.ones(shape) if start is None else pick_width(start, shape)
-        if self.is_mutable_collection(_STATS):
-            now = self.get_variable(_STATS, _MOMENTS, {} if start is None else start)
-            widths = dict(now) if isinstance(now, Mapping) else {width_label(now.shape): now}
-            running = widths.get(width_label(shape), before)
-            if not self.is_initializing():
-                running = update_moments(
-                    running,
-                    inputs,
-                    momentum,
-                    feature_axes=self.feature_axes,
-                    where=where,
-                    axis_name=self.axis_name,
-                )
-            widths[width_label(shape)] = running
-            self.put_variable(_STATS, _MOMENTS, widths if len(widths) > 1 else running)
+        if not self.is_mutable_collection(_STATS):
+            raise ValueError(
+                f"The running moments of {'/'.join(self.path) or 'the layer'} cannot be updated. "
+                "Pass mutable='batch_stats' to apply, or leave out momentum to keep them fixed."
+            )
+        now = self.get_variable(_STATS, _MOMENTS, {} if start is None else start)
+        widths = dict(now) if isinstance(now, Mapping) else {width_label(now.shape): now}
+        running = widths.get(width_label(shape), before)
+        if not self.is_initializing():
+            running = update_moments(
+                running,
+                inputs,
+                momentum,
+                feature_axes=self.feature_axes,
+                where=where,
+                axis_name=self.axis_name,
+            )
+        widths[width_label(shape)] = running
+        self.put_variable(_STATS, _MOMENTS, widths if len(widths) > 1 else running)
         return before
 
     @nn.nowrap

@@ -146,7 +146,8 @@ def test_each_width_runs_its_own_average_from_ones():
         moments = after["batch_stats"]["drop"]["moments"]
         np.testing.assert_allclose(moments["16"], 0.25 + 4.75 * SQUARES, 1e-5)
         np.testing.assert_allclose(moments["4"], 0.5 + 2 * SQUARES[:4], 1e-5)
-    np.testing.assert_array_equal(model.apply(variables, X)[2], last)
+    fixed = TwoWidths(functools.partial(Running, momentum=None))
+    np.testing.assert_array_equal(fixed.apply(variables, X)[2], last)
 
 
 def test_init_in_evaluation_mode_makes_the_average():
@@ -182,3 +183,9 @@ def test_momentum_is_refused_where_a_second_call_cannot_be_told_apart():
 
     with pytest.raises(ValueError, match="fixed moments"):
         Twice().init({"dropout": KEY}, X)
+
+
+def test_running_moments_that_cannot_be_updated_are_refused():
+    layer, x, key = Running(0.5, deterministic=False), jnp.ones((4, 8)), jax.random.key(0)
+    with pytest.raises(ValueError, match="mutable='batch_stats'"):
+        layer.apply(layer.init(key, x), x, rngs={"dropout": key})
