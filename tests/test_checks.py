@@ -95,3 +95,10 @@ def test_integers_at_the_ends_of_their_types():
     for array in (np.array, jnp.array):
         weighted = optimal_probabilities([1, 1], weights=array([-128, 64], np.int8))
         np.testing.assert_allclose(weighted, [2 / 3, 1 / 3], 1e-6)
+
+
+@pytest.mark.parametrize("scheme", ["odds", "bernoulli"])
+def test_a_rate_given_as_k_warns_the_caller(scheme):
+    with pytest.warns(UserWarning, match="If it is a dropout rate") as caught:
+        sample_mask(KEY, P, 0.5, scheme=scheme)
+    assert caught[0].filename == __file__

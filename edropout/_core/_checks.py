@@ -1,5 +1,6 @@
 """Checks of keys, numbers and moments. Each returns its argument in one standard form."""
 
+import warnings
 from collections.abc import Hashable
 from typing import Any
 
@@ -62,6 +63,12 @@ def check_draws(k: Any, scheme: str) -> Scalar:
     if not 0 < draws <= MAX_SIZE:
         raise ValueError(f"k must be above 0 and at most 2^24 = {MAX_SIZE:,}, got {k}.")
     if not find_scheme(scheme).counts_draws:
+        if draws < 1:
+            warnings.warn(
+                f"k={k} keeps under one feature on average. If it is a dropout rate, pass "
+                "k = d (1 - rate) / rate for 'odds', or k = d (1 - rate) for 'bernoulli'.",
+                stacklevel=4,
+            )
         return draws
     if draws != int(draws):
         raise ValueError(
@@ -142,7 +149,8 @@ def _non_negative(name: str, values: Any, may_be_zero: bool) -> Any:
         if not (finite & (values >= 0)).all():
             raise ValueError(
                 f"{name} must be finite and non-negative, but ranges from {values.min()} to "
-                f"{values.max()}. Look for NaN or overflow in the data that it came from."
+                f"{values.max()}. Start from second_moments(x) and not from x, and look for NaN "
+                "or overflow in x."
             )
         if not (may_be_zero or values.any()):
             raise ValueError(f"{name} is all zero. Give at least one feature a positive value.")
