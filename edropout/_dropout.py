@@ -31,7 +31,12 @@ class Dropout:
     rate: float
     deterministic: bool | None = None
 
-    def __call__(self, key: Array, x: Array, **options: Any) -> Array:
+    def __call__(self, key: Array, x: Array | None = None, **options: Any) -> Array:
+        if x is None:
+            raise TypeError(
+                "dropout is called as (key, x). For a module, use dropout.linen() or "
+                "dropout.nnx(rngs)."
+            )
         if not isinstance(self.method, Arm):
             return self.method(key, x, self.rate)
         if self.method.scheme is None:

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import inspect
 import math
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -153,7 +154,15 @@ def _learner(
 
 def _model(build: Callable[..., Any], settings: Mapping[str, Any], dropout: Dropout) -> Model:
     factory = functools.partial(build, **settings)
-    if "rngs" in arguments_of(build):
+    keys = {"rngs": None} if "rngs" in arguments_of(build) else {}
+    try:
+        inspect.signature(build).bind(dropout, **settings, **keys)
+    except TypeError as error:
+        raise InputError(
+            f"model cannot be called ({error}). It takes (dropout) for Linen, or (dropout, rngs) "
+            "for NNX, and any other argument needs a default or a place in the grid."
+        ) from None
+    if keys:
         return NnxModel(lambda rngs: factory(dropout, rngs=rngs))
     module = factory(dropout)
     if not isinstance(module, nn.Module):

@@ -138,6 +138,7 @@ def test_an_arm_is_the_same_as_a_function_and_as_modules(arm):
         ({"test": (X[:, :2], Y)}, "train's has"),
         ({"model": nn.Dense(2)}, "must build"),
         ({"model": lambda dropout: abs}, "dropout, rngs"),
+        ({"model": lambda dropout, rng: nn.Dense(2)}, "'rng'.*dropout, rngs"),
         ({"optimizer": optax.adam(0.1)}, "argument 'learning_rate'"),
         ({"steps": 0}, "from 1"),
         ({"validation": 0}, "share"),
@@ -147,3 +148,9 @@ def test_bad_input(changes, message):
     arguments = {"model": linear, "train": DATA[0], "test": DATA[1], "optimizer": optax.adam}
     with pytest.raises(ValueError, match=message):
         list(make_train(**arguments | changes)(trial()))
+
+
+def test_the_arm_in_place_of_its_module():
+    train = make_train(lambda dropout: nn.Sequential([dropout, nn.Dense(2)]), *DATA, optax.adam)
+    with pytest.raises(TypeError, match=r"dropout\.linen\(\)"):
+        list(train(trial()))
