@@ -135,6 +135,11 @@ def _verdict(study: Study, arm: ArmReport, baseline: ArmReport | None, claim: st
         return Verdict(NOT_SUPPORTED, f"{len(arm.diverged)} of its runs diverged")
     if baseline.diverged:
         return Verdict(UNDECIDED, f"{baseline.name} diverged, so it is no baseline")
+    if dict(arm.tuning.pick or ()).get("rate") and all(
+        a.metrics == b.metrics for a, b in arm.pairs
+    ):
+        same = f"its curves equal {baseline.name}'s, so check that the model uses the given dropout"
+        return Verdict(UNDECIDED, same)
     if estimate is None:
         return Verdict(UNDECIDED, f"{baseline.name} made no errors to improve on")
     found = stats.judge(estimate, study.design.claims[claim], len(arm.pairs))

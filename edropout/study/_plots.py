@@ -169,9 +169,10 @@ def _tuning(report: Report, colours: dict[str, str]) -> Figure | None:
             for point, runs in arm.tuning.tried.items():
                 place, error = values.index(dict(point)[setting]), np.mean([r.error for r in runs])
                 least[place] = min(least.get(place, math.inf), scale * float(error))
-            places, errors = np.array(sorted(least.items())).T
+            untried = {values.index(value): math.nan for value in arm.tuning.axes[setting]}
+            places, errors = np.array(sorted((untried | least).items())).T
             picked = [values[int(p)] == dict(arm.tuning.pick or ()).get(setting) for p in places]
-            best += [errors.min()] if errors.min() < math.inf else []
+            best += [min(least.values())] if min(least.values()) < math.inf else []
             for axes in row:
                 axes.plot(places, errors, ".-", color=colours[arm.name])
                 axes.plot(

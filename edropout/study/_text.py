@@ -22,6 +22,7 @@ from edropout.study._statistics import (
     NOT_SUPPORTED,
     SUPPORTED,
     TARGET_SHARE,
+    UNDECIDED,
     midway_error,
     step_saving,
 )
@@ -187,9 +188,17 @@ def _notes(study: Study, arms: Arms) -> Iterator[str]:
         )
     if any(len(arm.finals) > 1 for arm in arms.values()):
         yield "± is the standard deviation over seeds; brackets hold 95% intervals."
+    if "faster" in study.design.claims and any(len(arm.pairs) > 1 for arm in arms.values()):
+        yield (
+            f"Steps are those to near {study.design.baseline}'s best, and midway to its error at "
+            "half time. ≤ means that a run never got there."
+        )
+    verdicts = [found.verdict for arm in arms.values() for found in arm.verdicts.values()]
+    if UNDECIDED in verdicts and any(len(arm.pairs) >= MIN_SEEDS for arm in arms.values()):
+        yield "More seeds narrow an interval; with a folder, only the new ones run."
     if all(len(values) == 1 for values in study.design.grid.values()):
         yield "Nothing was tuned, so all this holds only at the given settings."
-    elif not study.design.repeat_ties:
+    elif not study.design.repeat_ties and any(arm.tuning.pick for arm in arms.values()):
         yield "Each pick rests on one seed, since near-ties were neither repeated nor checked."
     if any(arm.tuning.edges for arm in arms.values()):
         yield "(edge): a better value may lie beyond the grid. Add one; the folder is reused."
@@ -198,7 +207,7 @@ def _notes(study: Study, arms: Arms) -> Iterator[str]:
             if added := [
                 value_text(v) for v in values if v not in study.design.axes(name)[setting]
             ]:
-                yield f"{name} was best at an edge, so its {setting} went on to {', '.join(added)}."
+                yield f"{name} was best at an edge, so it also tried {setting} {', '.join(added)}."
         if failed := sum(any(run.diverged for run in runs) for runs in arm.tuning.tried.values()):
             yield f"{name} diverged at {failed} of its {len(arm.tuning.tried)} points in tuning."
         if seeds := ", ".join(map(str, arm.diverged)):

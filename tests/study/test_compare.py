@@ -156,7 +156,11 @@ def test_when_all_diverge_smaller_steps_are_tried():
         ({"seeds": 2}, plain, "it takes 3 paired seeds"),
         ({"arms": ["evolutional"]}, plain, "standard, is not among the arms"),
         ({}, lambda trial: list(plain(trial))[-2:], "5 evaluations"),
-        ({}, lambda trial: [{"step": t, "error": 0.1} for t in range(6)], "evaluate sooner"),
+        (
+            {},
+            lambda trial: [{"step": t, "error": 0.1, "arm": trial.arm} for t in range(6)],
+            "evaluate sooner",
+        ),
     ],
 )
 def test_a_weak_design_gives_no_verdict(options, train, reason):
@@ -221,3 +225,9 @@ def test_a_malformed_run_names_its_trial(lines, message):
 def test_bad_arguments_are_refused_before_any_run(options, message):
     with pytest.raises(ValueError, match=message):
         compare(lambda trial: 1 / 0, **options)
+
+
+def test_a_model_that_ignores_its_dropout_gets_no_verdict():
+    report = compare(lambda trial: falling(0.3 + trial.seed / 100), arms=TWO)
+    assert set(report.verdicts["evolutional"].values()) == {"too little evidence"}
+    assert "check that the model uses the given dropout" in " ".join(str(report).split())
