@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from edropout import theory as theory
     from edropout import training as training
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "evolutional_dropout",
     "optimal_probabilities",
