@@ -28,7 +28,7 @@ help reproduce:
 	@echo "make record            carry on the recorded studies, and the benchmarks; for a GPU"
 	@echo "make install           only build $(VENV)"
 	@echo "make reproduce-STUDY   STUDY is one of: $(STUDIES)"
-	@echo "                       options: QUICK=1 DATA_DIR=folder OUT=folder ARGS='--seeds 3'"
+	@echo "                       options: QUICK=1 DATA_DIR=folder OUT=folder ARGS='--seeds 3 --estimate'"
 
 install: $(VENV)/.installed
 
