@@ -94,6 +94,7 @@ def test_keep_probabilities_for_many_features(kind):
     check_keep_probabilities(make_probs(kind, 1_355_191, 0), 677_595.5)
 
 
+@pytest.mark.filterwarnings("ignore:k=0.5 keeps")  # half of one feature
 @seeded(20)
 @given(st.data())
 def test_the_layer_is_x_times_sample_mask(data):
