@@ -6,7 +6,7 @@ from typing import Any
 
 from edropout.runs import FORMAT
 from edropout.study import _statistics as stats
-from edropout.study._analysis import ArmReport, Study, analyse
+from edropout.study._analysis import ArmReport
 from edropout.study._report import Report
 from edropout.study._text import claim_label
 
@@ -18,7 +18,10 @@ _UNRUN = stats.Verdict(stats.UNDECIDED, "the arm has no runs")
 def summarize(report: Report) -> dict[str, Any]:
     study, about = report.study, report.study.about
     facts = [run.facts for run in study.results.values()]
-    as_in_format_1 = replace(study, design=replace(study.design, claims=_FORMAT_1_CLAIMS))
+    verdicts = _verdicts(report) if about.method else {}
+    if about.method and study.design.claims != _FORMAT_1_CLAIMS:
+        design = replace(study.design, claims=_FORMAT_1_CLAIMS)
+        verdicts |= _verdicts(Report(replace(study, design=design)))
     return {
         "format": FORMAT,
         "kind": about.kind,
@@ -28,13 +31,14 @@ def summarize(report: Report) -> dict[str, Any]:
         "design": asdict(study.design),
         "devices": sorted({str(each["device"]) for each in facts if each.get("device")}),
         "commits": sorted({str(each["commit"]) for each in facts if each.get("commit")}),
-        "verdicts": _verdicts(study) | _verdicts(as_in_format_1) if about.method else {},
+        "verdicts": verdicts,
         "arms": {name: _arm(arm) for name, arm in report.arms.items()},
     }
 
 
-def _verdicts(study: Study) -> dict[str, Any]:
-    method = analyse(study).get(study.about.method or "")
+def _verdicts(report: Report) -> dict[str, Any]:
+    study = report.study
+    method = report.arms.get(study.about.method or "")
     return {
         claim_label(study, claim): asdict(method.verdicts[claim] if method else _UNRUN)
         for claim in study.design.claims
