@@ -63,7 +63,7 @@ benchmark: $(VENV)/.installed $(TORCH_VENV)/.installed
 
 record: $(VENV)/.installed
 	$(BIN)/python -m experiments.record_study cifar100 cifar100 $(DATA_FLAG) $(ARGS)
-	$(MAKE) benchmark
+	$(if $(filter --estimate,$(ARGS)),,$(MAKE) benchmark)
 	for study in mnist cifar10 batchnorm svhn; do \
 	    $(BIN)/python -m experiments.record_study $$study $$study $(DATA_FLAG) $(ARGS) || exit; \
 	done
