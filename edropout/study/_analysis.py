@@ -129,7 +129,7 @@ def _verdict(study: Study, arm: ArmReport, baseline: ArmReport | None, claim: st
     if baseline is None:
         return Verdict(UNDECIDED, f"the baseline, {study.design.baseline}, is not among the arms")
     if len(arm.pairs) < stats.MIN_SEEDS:
-        count = f"it takes {stats.MIN_SEEDS} paired seeds, and there are {len(arm.pairs)}"
+        count = f"it takes {stats.MIN_SEEDS} paired seeds, and the study has {len(arm.pairs)}"
         return Verdict(UNDECIDED, count)
     if arm.diverged:
         return Verdict(NOT_SUPPORTED, f"{len(arm.diverged)} of its runs diverged")

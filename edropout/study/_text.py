@@ -63,6 +63,7 @@ def describe(study: Study, arms: Arms) -> Section:
     judged = subjects(study, arms)
     facts = [run.facts for arm in arms.values() for run in arm.finals.values()]
     timed_alike = len({str((each.get("device"), each.get("commit"))) for each in facts}) == 1
+    fastest = fastest_rows(study, arms)
     tables = {
         "Test error": [_error_row(study, arm) for arm in arms.values()],
         "Speed": [
@@ -71,7 +72,7 @@ def describe(study: Study, arms: Arms) -> Section:
             if "faster" in study.design.claims and arm.saving and arm.saving.low is not None
         ],
         "At equal settings, on validation data with one seed": equal_rows(study, arms),
-        "Each at its fastest convergence, on the same runs": fastest_rows(study, arms),
+        "Each at its fastest convergence, on the same runs": fastest,
     }
     return Section(
         title=study.about.title,
@@ -85,7 +86,7 @@ def describe(study: Study, arms: Arms) -> Section:
             if not study.about.withheld
         ],
         tables=[_table(caption, rows) for caption, rows in tables.items() if rows],
-        notes=[*_data_notes(study), *study.about.notes, *_notes(study, arms)],
+        notes=[*_data_notes(study), *study.about.notes, *_notes(study, arms, bool(fastest))],
     )
 
 
@@ -162,26 +163,26 @@ def _speed_row(study: Study, arm: ArmReport, timed_alike: bool) -> Row:
 def _data_notes(study: Study) -> Iterator[str]:
     """What the runs say that they used, which may be less than the data set holds."""
 
-    def found(name: str, split: str | None = None) -> str:
+    def found(name: str, split: str | None = None, between: str = " and ") -> str:
         runs = (run for key, run in study.results.items() if split in (None, key.split))
         values = {run.facts[name] for run in runs if run.facts.get(name)}
-        return " and ".join(sorted(f"{v:,}" if isinstance(v, int) else str(v) for v in values))
+        return between.join(sorted(f"{v:,}" if isinstance(v, int) else str(v) for v in values))
 
     for split, runs in (("test", "Final"), ("validation", "Tuning")):
         if (trained := found("trained_on", split)) and (scored := found("scored_on", split)):
             yield f"{runs} runs trained on {trained} examples and scored {scored} {split} ones."
-    if device := found("device"):
-        yield f"They ran on {device}" + (
-            f", at commit {found('commit')}." if found("commit") else "."
-        )
+    if devices := found("device", between="; "):
+        yield f"Hardware: {devices}."
+    if commits := found("commit", between=", "):
+        yield f"Commits of the runs: {commits}."
 
 
-def _notes(study: Study, arms: Arms) -> Iterator[str]:
+def _notes(study: Study, arms: Arms, shows_fastest: bool) -> Iterator[str]:
     if any(arm.curve("noise") for arm in arms.values()):
         yield "Noise is the expected factor by which dropout raises the mean square; 1 is none."
     if any("silent" in line for run in study.results.values() for line in run.metrics[-1:]):
         yield "Silent units are those of the dropout layer that end as zero on every example."
-    if fastest_rows(study, arms):
+    if shows_fastest:
         yield (
             "The fastest convergence is the lowest mean error along the curve, and the table shows "
             "the final errors there. As we recall it, the paper picked step sizes for speed."
@@ -190,8 +191,8 @@ def _notes(study: Study, arms: Arms) -> Iterator[str]:
         yield "± is the standard deviation over seeds; brackets hold 95% intervals."
     if "faster" in study.design.claims and any(len(arm.pairs) > 1 for arm in arms.values()):
         yield (
-            f"Steps are those to near {study.design.baseline}'s best, and midway to its error at "
-            "half time. ≤ means that a run never got there."
+            f"Steps are those to the target that {study.design.baseline} sets, and midway to its "
+            "error at half time. ≤ means that a run never got there."
         )
     verdicts = [found.verdict for arm in arms.values() for found in arm.verdicts.values()]
     if UNDECIDED in verdicts and any(len(arm.pairs) >= MIN_SEEDS for arm in arms.values()):
