@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -32,5 +33,9 @@ FULL_STUDY, OUT, OPTIONS = True, ".", {[*options, "--arms", "standard"]!r}"""
     assert "evolutional is not better" in shown("loss", "text/html")[0]
     assert "evolutional is not better" not in shown("win", "text/html")[0]
     assert all(shown(name, "image/png") for name in ("masks", "noise", "cifar", "full"))
+    printed = " ".join("".join(out.get("text", "") for out in cells["cifar"].outputs).split())
+    for claim in ("over 10% better", "over 50% faster"):
+        verdict = re.search(rf"\| {claim} \| ([a-z ]+) \|", cells["cifar-text"].source)[1]
+        assert f'"{claim}" for evolutional: {verdict}' in printed
     summary = json.loads((tmp_path / "cifar100-quick/summary.json").read_text())
     assert summary["arms"]["standard"]["seeds"] == [0]
