@@ -12,6 +12,11 @@ from experiments.recording import RESULTS
 STUDY = RESULTS / "cifar100"
 
 
+def final_errors(arm):
+    paths = sorted(STUDY.glob(f"final/{arm}/*/result.json"))
+    return [json.loads(path.read_text())["test_error"] for path in paths]
+
+
 def test_the_recorded_runs_rebuild_the_summary(tmp_path):
     shutil.copytree(STUDY, tmp_path / "copy", ignore=shutil.ignore_patterns("summary.*"))
     cli.main(["report", str(tmp_path / "copy")])
@@ -20,12 +25,7 @@ def test_the_recorded_runs_rebuild_the_summary(tmp_path):
 
 
 def test_the_gain_is_that_of_a_paired_t_test():
-    standard, evolutional = (
-        [json.loads(path.read_text())["test_error"] for path in sorted(paths)]
-        for paths in (
-            STUDY.glob(f"final/{arm}/*/result.json") for arm in ("standard", "evolutional")
-        )
-    )
+    standard, evolutional = final_errors("standard"), final_errors("evolutional")
     low, high = stats.ttest_rel(standard, evolutional).confidence_interval() / stats.tmean(standard)
     gain = json.loads((STUDY / "summary.json").read_text())["arms"]["evolutional"]["gain"]
     assert (gain["low"], gain["high"]) == pytest.approx((low, high))
