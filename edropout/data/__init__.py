@@ -1,9 +1,13 @@
 """Data sets as arrays, from the user's files, from TensorFlow Datasets or by download."""
 
-from edropout.data._images import ImageData, Split
-from edropout.data._libsvm import SparseData, read_libsvm
-from edropout.data._sources import IMAGE_SOURCES, download_images, load_images
-from edropout.data._sparse_sources import SPARSE_SOURCES, download_sparse, find_sparse_sets
+from edropout.data._images import IMAGE_SOURCES, ImageData, Split, download_images, load_images
+from edropout.data._libsvm import (
+    SPARSE_SOURCES,
+    SparseData,
+    download_sparse,
+    find_sparse_sets,
+    read_libsvm,
+)
 from edropout.data._splits import split_indices
 
 __all__ = [

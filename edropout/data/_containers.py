@@ -1,5 +1,6 @@
 """Getting bytes out of compressed files and archives. Nothing is ever unpacked to disk."""
 
+import hashlib
 import io
 import re
 import tarfile
@@ -52,6 +53,11 @@ def drain(stream: IO[bytes]) -> None:
     """Read to the end, which is where a compressed stream checks its length and checksum."""
     while stream.read(2**20):
         pass
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def standard_name(name: str) -> str:

@@ -1,6 +1,6 @@
 import pytest
 
-from edropout.data import _download
+from edropout.data._downloads import _fetch
 from tests.data.server import closed_port_url, running_mirror
 
 
@@ -11,7 +11,7 @@ def _offline_with_empty_caches(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("EDROPOUT_DATA_DIR", str(home / "edropout"))
     monkeypatch.setenv("TFDS_DATA_DIR", str(home / "tfds"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(_download, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(_fetch, "PAUSES", (0, 0, 0))
 
 
 @pytest.fixture

@@ -13,8 +13,7 @@ import numpy as np
 import pytest
 
 from edropout._errors import InputError
-from edropout.data import _download
-from edropout.data._download import RemoteFile, fetch
+from edropout.data._downloads import RemoteFile, _fetch, fetch
 from edropout.data._folders import folder_or_cache
 
 CONTENT = bz2.compress(np.random.default_rng(0).bytes(300_000), compresslevel=1)
@@ -97,7 +96,7 @@ def test_tries_that_get_no_further_come_to_an_end(host, tmp_path):
     host.obeys_range, host.cuts = False, itertools.repeat(2**16)
     with pytest.raises(InputError, match="cut or stalled after 65,536 bytes"):
         fetch(CHECKED, tmp_path)
-    assert len(host.starts) == 1 + len(_download.PAUSES)
+    assert len(host.starts) == 1 + len(_fetch.PAUSES)
     assert not (tmp_path / "rows.bz2").exists()
 
 
@@ -146,7 +145,7 @@ def test_a_wrong_file_is_discarded(host, tmp_path, remote, served, fault):
 
 
 def test_a_stalled_transfer_is_taken_up_again(host, monkeypatch):
-    monkeypatch.setattr(_download, "STALL_SECONDS", 0.3)
+    monkeypatch.setattr(_fetch, "STALL_SECONDS", 0.3)
     host.half_way = lambda: len(host.starts) == 1 and host.closing.wait()
     assert fetch(CHECKED).read_bytes() == CONTENT
     assert host.starts[1] > 0
@@ -156,7 +155,7 @@ def test_a_stalled_transfer_is_taken_up_again(host, monkeypatch):
 def test_a_job_that_is_ended_leaves_its_part_to_the_next(host, tmp_path, ending):
     program = f"""
 import signal
-from edropout.data._download import RemoteFile, fetch
+from edropout.data._downloads import RemoteFile, fetch
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 fetch({CHECKED!r}, {str(tmp_path)!r})

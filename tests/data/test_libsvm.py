@@ -11,9 +11,9 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 from edropout._errors import InputError
-from edropout.data import _libsvm_file
-from edropout.data._libsvm import read_libsvm
-from edropout.data._libsvm_lines import MAX_INDEX
+from edropout.data import read_libsvm
+from edropout.data._libsvm import _file
+from edropout.data._libsvm._lines import MAX_INDEX
 from edropout.linear._inputs import MAX_COLUMNS
 
 CLEAN = "+1 1:0.5 3:-2\n-1 2:1e-3\n-1\n+1 1:1 2:2 4:4\n"
@@ -62,7 +62,7 @@ def read(tmp_path):
 
 @pytest.fixture(params=[5, 2**20], ids=["small pieces", "one piece"])
 def any_piece_size(request, monkeypatch):
-    monkeypatch.setattr(_libsvm_file, "_PIECE_CHARACTERS", request.param)
+    monkeypatch.setattr(_file, "_PIECE_CHARACTERS", request.param)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -163,7 +163,7 @@ def test_missing_file_and_folder(tmp_path):
 
 
 def test_an_endless_line_is_refused(read, monkeypatch):
-    monkeypatch.setattr(_libsvm_file, "_MAX_LINE_CHARACTERS", 100)
+    monkeypatch.setattr(_file, "_MAX_LINE_CHARACTERS", 100)
     with pytest.raises(InputError, match="line 5: the line is past the limit"):
         read(CLEAN + " " * 2**21)
 

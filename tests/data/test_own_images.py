@@ -10,7 +10,8 @@ import pytest
 from PIL import Image
 
 from edropout._errors import InputError
-from edropout.data import _pixels, load_images
+from edropout.data import load_images
+from edropout.data._images import _pixels
 from tests.data import samples
 from tests.data.samples import assert_holds, assert_same_examples, write_class_folders
 

@@ -15,12 +15,12 @@ from edropout._errors import InputError
 from edropout.data import (
     IMAGE_SOURCES,
     Split,
-    _identity,
     download_images,
     load_images,
     split_indices,
 )
 from edropout.data._folders import folder_or_cache
+from edropout.data._images import _identity
 from tests.data import samples
 from tests.data.samples import assert_holds
 

@@ -8,8 +8,7 @@ import threading
 import pytest
 
 from edropout._errors import InputError
-from edropout.data._libsvm import read_libsvm
-from edropout.data._sparse_sources import download_sparse, find_sparse_sets
+from edropout.data import download_sparse, find_sparse_sets, read_libsvm
 
 TEXT = b"# comment\n-1\n+1 1:0.5 3:2\n-1 2:1\n"
 PUBLISHED = ["real-sim.bz2", "news20.binary.bz2", "rcv1_train.binary.bz2", "rcv1_test.binary.bz2"]

@@ -14,7 +14,8 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
 
 from edropout._errors import InputError
-from edropout.data import _pixels, download_images, load_images
+from edropout.data import download_images, load_images
+from edropout.data._images import _pixels
 from tests.data import samples
 from tests.data.samples import assert_same_examples, png
 from tests.data.server import closed_port_url

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edropout._errors import InputError
 from edropout.data._containers import COMPRESSIONS
-from edropout.data._download import RemoteFile, fetch
+from edropout.data._downloads import RemoteFile, fetch
 from edropout.data._folders import (
     existing_folder,
     folder_or_cache,
@@ -16,10 +16,10 @@ from edropout.data._folders import (
     tell_unread,
     visible_files,
 )
-from edropout.data._identity import mentioned
-from edropout.data._libsvm_file import open_text
-from edropout.data._libsvm_lines import looks_like_example
-from edropout.data._libsvm_names import parse_name
+from edropout.data._libsvm._file import open_text
+from edropout.data._libsvm._lines import looks_like_example
+from edropout.data._libsvm._names import parse_name
+from edropout.data._mentions import mentioned
 
 SparseFiles = tuple[Path, Path | None]
 

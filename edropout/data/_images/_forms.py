@@ -16,7 +16,7 @@ from numpy.lib import format as npy
 from edropout._errors import InputError
 from edropout.data._containers import reading
 from edropout.data._folders import tell, tell_unread
-from edropout.data._pixels import Encoded, as_pixels, refuse_too_large
+from edropout.data._images._pixels import Encoded, as_pixels, refuse_too_large
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
 IMAGE_SUFFIXES |= {".avif", ".ppm", ".pgm", ".pbm"}

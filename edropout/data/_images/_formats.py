@@ -11,9 +11,9 @@ import numpy as np
 
 from edropout._errors import InputError
 from edropout.data._containers import BadFileError, Blob, reading, refuse_oversized
-from edropout.data._forms import read_npz
-from edropout.data._images import Split
-from edropout.data._pickles import load_record
+from edropout.data._images._data import Split
+from edropout.data._images._forms import read_npz
+from edropout.data._images._pickles import load_record
 
 
 class Layout(NamedTuple):

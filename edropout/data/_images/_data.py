@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edropout._errors import InputError
+from edropout.data._containers import hash_file
 
 
 class Split(NamedTuple):
@@ -74,11 +75,6 @@ def describe_files(paths: Iterable[Path], official: Collection[object] = ()) -> 
         {"name": p.name, "bytes": p.stat().st_size, "sha256": sha, "official": sha in official}
         for p, sha in ((path, hash_file(path)) for path in paths)
     ]
-
-
-def hash_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _hold_out_quarter(name: str, whole: Split) -> list[Split]:

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from edropout._errors import InputError
-from edropout.data import _tfds
-from edropout.data._digits import BundledDigits
-from edropout.data._download import RemoteFile
+from edropout.data._downloads import RemoteFile
 from edropout.data._folders import existing_folder, suggestion
-from edropout.data._formats import LAYOUTS
-from edropout.data._images import ImageData
-from edropout.data._own import load_path
-from edropout.data._published import PublishedImages
+from edropout.data._images import _tfds
+from edropout.data._images._data import ImageData
+from edropout.data._images._digits import BundledDigits
+from edropout.data._images._formats import LAYOUTS
+from edropout.data._images._own import load_path
+from edropout.data._images._published import PublishedImages
 
 
 def _published(entry: dict[str, Any]) -> PublishedImages:

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from edropout._errors import InputError
-from edropout.data._download import DownloadError, RemoteFile, fetch, mirror
+from edropout.data._downloads import DownloadError, RemoteFile, fetch, mirror
 from edropout.data._folders import tell
-from edropout.data._images import ImageData
-from edropout.data._tfds_records import image_and_label_keys, read_prepared
+from edropout.data._images._data import ImageData
+from edropout.data._images._tfds_records import image_and_label_keys, read_prepared
 
 PREFIX = "tfds:"
 

@@ -15,9 +15,8 @@ from urllib.parse import quote
 
 from edropout._errors import InputError
 from edropout._files import PARTIAL_SUFFIX
-from edropout.data._containers import drain
+from edropout.data._containers import drain, hash_file
 from edropout.data._folders import folder_or_cache, tell
-from edropout.data._images import hash_file
 
 CONNECT_SECONDS, STALL_SECONDS = 5.0, 30.0
 PAUSES = (0.0, 1.0, 2.0, 4.0)  # seconds before each try in a row that gets no further

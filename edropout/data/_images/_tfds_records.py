@@ -12,8 +12,8 @@ from PIL import Image
 
 from edropout._errors import InputError
 from edropout.data._containers import BadFileError, reading
-from edropout.data._images import ImageData, Split, describe_files, with_provenance
-from edropout.data._pixels import refuse_too_large
+from edropout.data._images._data import ImageData, Split, describe_files, with_provenance
+from edropout.data._images._pixels import refuse_too_large
 
 _TEST_SPLITS = ("test", "validation", "valid", "val")
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}

@@ -12,7 +12,7 @@ import numpy as np
 
 from edropout._errors import InputError
 from edropout.data._containers import BadFileError, decompressed, reading
-from edropout.data._libsvm_lines import MAX_INDEX, LineError, Rules, tidy_line
+from edropout.data._libsvm._lines import MAX_INDEX, LineError, Rules, tidy_line
 
 if TYPE_CHECKING:  # SciPy is slow to import, and images need none of it
     from scipy import sparse

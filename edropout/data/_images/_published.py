@@ -9,15 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from edropout._errors import InputError
-from edropout.data import _folders, _search, _tfds
+from edropout.data import _folders
 from edropout.data._containers import BadFileError, read_archive, read_file, standard_name
-from edropout.data._download import DownloadError, RemoteFile, fetch
+from edropout.data._downloads import DownloadError, RemoteFile, fetch
 from edropout.data._folders import tell
-from edropout.data._formats import Layout
-from edropout.data._forms import Listing, read_parquet
-from edropout.data._identity import mentioned, true_name
-from edropout.data._images import ImageData, describe_files, with_provenance
-from edropout.data._own import gather
+from edropout.data._images import _search, _tfds
+from edropout.data._images._data import ImageData, describe_files, with_provenance
+from edropout.data._images._formats import Layout
+from edropout.data._images._forms import Listing, read_parquet
+from edropout.data._images._identity import true_name
+from edropout.data._images._own import gather
+from edropout.data._mentions import mentioned
 
 Copy = tuple[ImageData, list[Path]]  # the images, and where they were read
 

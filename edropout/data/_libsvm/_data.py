@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from edropout._errors import InputError
-from edropout.data._images import hash_file
-from edropout.data._libsvm_file import SparseSplit, open_text, read_examples
-from edropout.data._libsvm_lines import Rules
-from edropout.data._libsvm_names import parse_name
+from edropout.data._containers import hash_file
+from edropout.data._libsvm._file import SparseSplit, open_text, read_examples
+from edropout.data._libsvm._lines import Rules
+from edropout.data._libsvm._names import parse_name
 
 _TEST_SHARE = 0.2
 

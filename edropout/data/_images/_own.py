@@ -10,7 +10,8 @@ import numpy as np
 from edropout._errors import InputError
 from edropout.data._containers import BadFileError
 from edropout.data._folders import tell, visible_files
-from edropout.data._forms import (
+from edropout.data._images._data import ImageData, Split, describe_files, with_provenance
+from edropout.data._images._forms import (
     IMAGE_SUFFIXES,
     Listing,
     Part,
@@ -19,8 +20,7 @@ from edropout.data._forms import (
     read_parquet,
     role_of,
 )
-from edropout.data._images import ImageData, Split, describe_files, with_provenance
-from edropout.data._pixels import Shape, common_shape, decode_images
+from edropout.data._images._pixels import Shape, common_shape, decode_images
 
 
 def load_path(path: Path) -> ImageData:

@@ -1,23 +1,11 @@
-"""Telling the published data sets apart: by the names of their files, and by their images."""
+"""Telling the published data sets apart by their images."""
 
 import hashlib
-import re
 import zlib
-from pathlib import Path
 
 import numpy as np
 
-from edropout.data._images import ImageData, Split
-
-# The first to match counts. Several data sets have MNIST's file names, and share its folder.
-_MENTIONS = {
-    "fashion_mnist": r"fashion|(?<![a-z])f[-_]?mnist",
-    "another MNIST": r"kuzushiji|(?<![a-z])([ekq]|not)[-_]?mnist",
-    "mnist": r"(?<![a-z])mnist",
-    "svhn": "svhn",
-    "cifar100": r"cifar[-_ ]?100",
-    "cifar10": r"cifar[-_ ]?10",
-}
+from edropout.data._images._data import ImageData, Split
 
 # Of the training and the test set, computed from whole copies. There was none of the other sets.
 FINGERPRINTS = {
@@ -26,15 +14,6 @@ FINGERPRINTS = {
     "cifar100": ("f77e728d45d3ce56", "34ece3a172c1378d"),
 }
 _BALANCED = ("cifar10",)  # as many images in each class
-
-
-def mentioned(path: Path) -> str | None:
-    """The data set that the last telling part of `path` is named after."""
-    for part in reversed(path.parts):
-        for name, pattern in _MENTIONS.items():
-            if re.search(pattern, part, re.IGNORECASE):
-                return name
-    return None
 
 
 def fingerprint(split: Split) -> str:

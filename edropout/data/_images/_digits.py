@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edropout.data._images import ImageData, Split, with_provenance
+from edropout.data._images._data import ImageData, Split, with_provenance
 
 _ZOOM = 28 / 8  # to MNIST's size, so that the same network takes both
 _BRIGHTEST = 16
