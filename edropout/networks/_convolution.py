@@ -5,12 +5,8 @@ from functools import partial
 import jax
 from jax import lax
 
-from edropout.networks._fourier import fourier_convolve
-from edropout.networks._patches import patch_convolve
+from edropout.networks import _cpu
 from edropout.networks._products import precision_for
-
-# With fewer input channels the transforms cost more than the products that they save.
-_FOURIER_CHANNELS = 8
 
 
 def convolve(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
@@ -18,11 +14,10 @@ def convolve(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
 
     XLA's own convolution is the best on accelerators, but its gradients are very slow on a CPU.
     """
-    on_cpu = fourier_convolve if x.shape[-1] >= _FOURIER_CHANNELS else patch_convolve
     return lax.platform_dependent(
         x,
         kernel,
-        cpu=partial(on_cpu, padding=padding),
+        cpu=partial(_cpu.convolve, padding=padding),
         default=partial(native_convolve, padding=padding),
     )
 

@@ -8,7 +8,7 @@ import pytest
 # fresh blocks before its small cached fragments stop keeping the freed ones apart.
 PROGRAM = """
 import resource
-from edropout.networks._allocator import keep_freed_memory
+from edropout.networks import keep_freed_memory
 keep_freed_memory()
 
 import jax, numpy as np

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 
 from edropout.networks._convolution import native_convolve
-from edropout.networks._fourier import fourier_convolve
-from edropout.networks._local import all_at_once, one_by_one
-from edropout.networks._patches import pad_map, patch_convolve
+from edropout.networks._cpu import one_by_one
+from edropout.networks._cpu._fourier import fourier_convolve
+from edropout.networks._cpu._patches import patch_convolve
+from edropout.networks._local import all_at_once
 from edropout.networks._pooling import average_pool, max_pool, native_max_pool, native_sum_pool
 from edropout.networks._rnorm import banded_rnorm, rnorm
+from edropout.networks._windows import pad_map
 from tests.networks import loops
 
 # (side, size, stride): those of the tables, then exact fits, a long overlap and gaps.

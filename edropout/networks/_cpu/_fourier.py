@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from edropout.networks._separable import Separable
+from edropout.networks._cpu._separable import Separable
 
 
 def fourier_convolve(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:

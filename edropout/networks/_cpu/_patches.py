@@ -8,27 +8,12 @@ import numpy as np
 from jax import lax
 
 from edropout._core import computed_once
+from edropout.networks._windows import pad_map, sliced_patches, varying_with
 
 
 def patch_convolve(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
     """For the CPU, and for inputs with few channels."""
     return _convolve(pad_map(x, padding), varying_with(x, kernel))
-
-
-def pad_map(x: jax.Array, padding: int) -> jax.Array:
-    return jnp.pad(x, [(padding, padding), (padding, padding), (0, 0), (0, 0)])
-
-
-def varying_with(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """In `shard_map`, have JAX sum a shared kernel's custom gradient over the batch's devices."""
-    return kernel + lax.full_like(x, 0, shape=())
-
-
-def sliced_patches(x: jax.Array, size: int) -> jax.Array:
-    """Every window as a vector, ordered by row, column and channel: (side, side, batch, taps)."""
-    side = len(x) - size + 1
-    x = jnp.concatenate([x[:, j : j + side] for j in range(size)], axis=-1)
-    return jnp.concatenate([x[i : i + side] for i in range(size)], axis=-1)
 
 
 def _gathered_patches(x: jax.Array, size: int) -> jax.Array:
