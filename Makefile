@@ -1,7 +1,9 @@
 # Every target builds .venv first if it needs to. `make help` lists them.
 
 PYTHON ?= python3
-VENV ?= .venv
+# JAX=installed keeps the jax, jaxlib and numpy that PYTHON has, such as Colab's.
+JAX ?= tested
+VENV ?= $(if $(filter installed,$(JAX)),.venv-installed-jax,.venv)
 BIN := $(VENV)/bin
 # PyTorch's CUDA libraries would overwrite JAX's, so the benchmark's peer lives apart.
 TORCH_VENV ?= $(VENV)-torch
@@ -9,6 +11,7 @@ STUDIES := mnist svhn cifar10 cifar100 batchnorm linear
 
 # The jax build for this machine's accelerator. Override with ACCELERATOR=cpu, cuda12, cuda13 or tpu.
 ACCELERATOR ?= $(shell $(PYTHON) scripts/detect_accelerator.py)
+INSTALL = $(PYTHON) scripts/install.py --jax $(JAX) --accelerator $(ACCELERATOR)
 
 # A shell expands no ~ after DATA_DIR= or inside quotes.
 path = '$(subst ','\'',$(if $(filter ~/%,$(firstword $1)),$(HOME)$(patsubst ~/%,/%,$1),$1))'
@@ -16,7 +19,7 @@ OUT_FLAG = $(if $(OUT),--out $(call path,$(OUT)))
 DATA_FLAG = $(if $(DATA_DIR),--data-dir $(call path,$(DATA_DIR)))
 QUICK_FLAG = $(if $(filter-out 0 no false,$(QUICK)),--quick)
 
-.PHONY: help install demo test lint map lora benchmark record reproduce $(STUDIES:%=reproduce-%)
+.PHONY: help install constraints demo test lint map lora benchmark record reproduce $(STUDIES:%=reproduce-%)
 
 help reproduce:
 	@echo "make demo              tuned standard against evolutional dropout, on two small tasks"
@@ -27,10 +30,17 @@ help reproduce:
 	@echo "make benchmark         time the layer, the train steps and the linear model"
 	@echo "make record            carry on the recorded studies, and the benchmarks; for a GPU"
 	@echo "make install           only build $(VENV)"
+	@echo "make constraints       refresh the tested versions in constraints.txt"
 	@echo "make reproduce-STUDY   STUDY is one of: $(STUDIES)"
 	@echo "                       options: QUICK=1 DATA_DIR=folder OUT=folder ARGS='--seeds 3 --estimate'"
+	@echo "Every target takes PYTHON=python3.13, and JAX=installed to keep that Python's own jax."
 
 install: $(VENV)/.installed
+
+constraints: $(VENV)/.installed-lint
+	$(BIN)/uv pip compile pyproject.toml --extra test --extra lint --extra lora --group tooling \
+	    --universal --python-version 3.11 --upgrade --no-annotate --quiet \
+	    --custom-compile-command "make constraints" --output-file constraints.txt
 
 demo: $(VENV)/.installed
 	@$(BIN)/edropout demo $(OUT_FLAG)
@@ -51,8 +61,7 @@ map: $(VENV)/.installed
 	$(BIN)/python -m experiments.map $(DATA_FLAG) $(OUT_FLAG) $(ARGS)
 	$(BIN)/python -m experiments.map.prediction $(DATA_FLAG)
 
-lora: $(VENV)/.installed $(TORCH_VENV)/.installed
-	$(BIN)/python -m pip install --quiet huggingface_hub safetensors "tokenizers>=1"
+lora: $(VENV)/.installed-lora $(TORCH_VENV)/.installed
 	$(TORCH_VENV)/bin/python -m pip install --quiet transformers
 	$(BIN)/python -m experiments.lora --torch-python $(TORCH_VENV)/bin/python $(DATA_FLAG) $(OUT_FLAG) $(ARGS)
 
@@ -68,18 +77,16 @@ record: $(VENV)/.installed
 	    $(BIN)/python -m experiments.record_study $$study $$study $(DATA_FLAG) $(ARGS) || exit; \
 	done
 
-$(VENV)/.installed: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("edropout needs Python 3.11 or newer. Name one, as in: make demo PYTHON=python3.12")'
-	@echo "Installing edropout into $(VENV), with jax for $(ACCELERATOR). This takes a minute or two."
-	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable . "jax[$(ACCELERATOR)]"
-	@touch $@
-
-$(TORCH_VENV)/.installed:
-	@test -x $(TORCH_VENV)/bin/pip || $(PYTHON) -m venv $(TORCH_VENV)
-	$(TORCH_VENV)/bin/python -m pip install --quiet torch numpy
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("edropout needs Python 3.11 or newer. Name one, as in: make demo PYTHON=python3.13")'
+	@$(INSTALL) $(VENV)
 	@touch $@
 
 $(VENV)/.installed-%: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@$(INSTALL) $(VENV) --extra $*
+	@touch $@
+
+$(TORCH_VENV)/.installed:
+	@$(PYTHON) scripts/install.py $(TORCH_VENV) --empty
+	$(TORCH_VENV)/bin/python -m pip install --quiet torch numpy
 	@touch $@
