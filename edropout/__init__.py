@@ -16,6 +16,7 @@ from edropout._core import (
     second_moments,
     update_moments,
 )
+from edropout._errors import InputError
 
 if TYPE_CHECKING:
     from edropout import cli as cli
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "InputError",
     "evolutional_dropout",
     "optimal_probabilities",
     "sample_counts",

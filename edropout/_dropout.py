@@ -2,77 +2,108 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
 from edropout._arms import Arm
-from edropout._core import evolutional_dropout
+from edropout._core import Axes, evolutional_dropout, standard_dropout
 
 DropoutFunction = Callable[[Array, Array, float], Array]
 """A user's own arm: `(key, x, rate)` to the noisy `x`."""
 
+Method = Arm | DropoutFunction
+
 
 @dataclass(frozen=True)
 class Dropout:
-    """What `trial.dropout` is. Call it as `(key, x)`, or build a module from it.
+    """An arm at one rate, which is what `trial.dropout` holds.
 
-    Keywords are those of `evolutional_dropout` and its modules. An arm ignores the ones that it
-    has no use for, so that one model serves every arm.
+    Call it as `(key, x)`, or build a module from it. The keywords are those of
+    `edropout.evolutional_dropout` and its modules. An arm ignores the ones that it has no use for,
+    so that one model serves every arm. All arms leave `x` unchanged wherever `where` is false.
 
     Attributes:
-        method: a built-in arm, or the user's function.
-        rate: the dropout rate.
-        deterministic: the default of the Linen modules' argument of that name.
+        method: A built-in arm, or your own function.
+        rate: The dropout rate.
+        deterministic: The default for the Linen modules' argument of that name.
+        options: Default keywords for the modules.
     """
 
-    method: Arm | DropoutFunction
-    rate: float
+    method: Method
+    rate: Any
     deterministic: bool | None = None
+    options: Mapping[str, Any] = field(default_factory=dict, compare=False)
+
+    @property
+    def has_rate(self) -> bool:
+        """False for an arm that leaves its input alone."""
+        method = self.method
+        return not isinstance(method, Arm) or method.scheme is not None or method.additive
+
+    @property
+    def uses_our_layer(self) -> bool:
+        """Whether its modules are `EvolutionalDropout`."""
+        method = self.method
+        return isinstance(method, Arm) and method.scheme is not None and not method.is_standard
 
     def __call__(self, key: Array, x: Array | None = None, **options: Any) -> Array:
+        """Return `x` with the arm's noise."""
         if x is None:
             raise TypeError(
                 "dropout is called as (key, x). For a module, use dropout.linen() or "
                 "dropout.nnx(rngs)."
             )
-        if not isinstance(self.method, Arm):
-            return self.method(key, x, self.rate)
-        if self.method.scheme is None:
-            return x
-        return evolutional_dropout(key, x, self.rate, **_keywords(self.method, options))
+        if isinstance(self.method, Arm) and self.method.scheme is not None:
+            return evolutional_dropout(key, x, self.rate, **self.keywords(options))
+        return self.without_moments(key, x, self.rate, (), options.get("where"))
 
     def linen(self, **options: Any) -> Any:
-        """A module to use as `flax.linen.Dropout` is used."""
-        import flax.linen as nn
-
+        """Return a module to use as `flax.linen.Dropout` is used."""
         from edropout import _function_modules, linen
 
-        options = {"deterministic": self.deterministic} | options
-        return self._module(nn.Dropout, linen.EvolutionalDropout, _function_modules.Linen, options)
+        options = {"deterministic": self.deterministic, **self.options, **options}
+        return self._module(linen.EvolutionalDropout, _function_modules.Dropout, options)
 
     def nnx(self, rngs: Any = None, **options: Any) -> Any:
-        """A module to use as `flax.nnx.Dropout` is used."""
-        import flax.nnx
-
+        """Return a module to use as `flax.nnx.Dropout` is used."""
         from edropout import _function_modules, nnx
 
-        options = {"rngs": rngs} | options
-        return self._module(
-            flax.nnx.Dropout, nnx.EvolutionalDropout, _function_modules.Nnx, options
-        )
+        options = {"rngs": rngs, **self.options, **options}
+        return self._module(nnx.EvolutionalDropout, _function_modules.NnxDropout, options)
 
-    def _module(self, flaxs: type, ours: type, wrapper: type, options: dict[str, Any]) -> Any:
-        only_ours = arguments_of(ours).keys() - arguments_of(flaxs).keys()
-        common = {name: value for name, value in options.items() if name not in only_ours}
+    def keywords(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the options for our layer, with the arm's scheme and smoothing."""
+        assert isinstance(self.method, Arm)
+        smoothing = self.method.smoothing_for(options.get("smoothing", 0.0))
+        return {**options, "scheme": self.method.scheme, "smoothing": smoothing}
+
+    def without_moments(
+        self, key: Array, x: Array, rate: Any, broadcast_dims: Axes, where: Array | None
+    ) -> Array:
+        """Apply an arm that does not use our layer."""
         if not isinstance(self.method, Arm):
-            return wrapper(self.rate, function=self.method, **common)
-        if self.method.scheme is None:
-            return flaxs(0.0, **common)
-        if self.method.scheme == "bernoulli" and not self.method.weighted:
-            return flaxs(self.rate, **common)
-        return ours(self.rate, **_keywords(self.method, options))
+            noisy = self.method(key, x, rate)
+        elif self.method.additive:
+            noisy = _add_gaussian_noise(key, x, rate, where)
+        elif self.method.is_standard:
+            noisy = standard_dropout(key, x, rate, broadcast_dims)
+        else:
+            return x
+        return noisy if where is None else jnp.where(where, noisy, x)
+
+    def _module(self, ours: type, wrapper: type, options: dict[str, Any]) -> Any:
+        if self.uses_our_layer:
+            return ours(self.rate, **self.keywords(options))
+        only_ours = arguments_of(ours).keys() - arguments_of(wrapper).keys()
+        common = {name: value for name, value in options.items() if name not in only_ours}
+        if not self.has_rate:
+            return wrapper(0.0, function=None, **common)
+        # Without the rate, which may be traced: Flax hashes a module's function.
+        return wrapper(self.rate, function=Dropout(self.method, None).without_moments, **common)
 
 
 def arguments_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
@@ -82,6 +113,10 @@ def arguments_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter
     return inspect.signature(function).parameters
 
 
-def _keywords(arm: Arm, options: dict[str, Any]) -> dict[str, Any]:
-    smoothing = arm.smoothing_for(options.get("smoothing", 0.0))
-    return options | {"scheme": arm.scheme, "smoothing": smoothing}
+def _add_gaussian_noise(key: Array, x: Array, rate: Any, where: Array | None) -> Array:
+    """Add as much noise in all as standard dropout does at this rate, alike on every feature."""
+    x = jnp.asarray(x, jnp.result_type(x, float))
+    counted = None if where is None else jnp.broadcast_to(where, x.shape)
+    squares = jnp.square(jax.lax.stop_gradient(x).astype(jnp.promote_types(x.dtype, jnp.float32)))
+    variance = jnp.mean(squares, where=counted) * rate / (1 - rate)
+    return x + jnp.sqrt(variance).astype(x.dtype) * jax.random.normal(key, x.shape, x.dtype)

@@ -4,5 +4,5 @@
 class InputError(ValueError):
     """A file, folder or setting is unusable. The message names the cause and the remedy.
 
-    The command line prints it without a traceback.
+    It is a `ValueError`. The command line prints it without a traceback.
     """

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from edropout._errors import InputError
 from edropout.cli._commands import app
+from edropout.cli._interrupts import acknowledge_interrupts
 from edropout.cli._process import prepare_process
 from edropout.cli._workers import workers
 
-# The supported interface is `main`. The other names serve the experiments.
-__all__ = ["main", "prepare_process", "workers"]
+__all__ = ["main"]
 
 _INTERRUPTED = 130
 
@@ -19,6 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         if arguments is None:  # the process is ours, and not a notebook's
             prepare_process()
+            acknowledge_interrupts()
         app(arguments, prog_name="edropout", obj=arguments is None)
     except InputError as error:
         sys.exit(f"Error: {error}")

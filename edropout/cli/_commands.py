@@ -18,6 +18,7 @@ from edropout.cli._display import (
     show_plan,
     show_reports,
     show_result,
+    study_progress,
     watch,
 )
 from edropout.cli._process import join_cluster
@@ -27,7 +28,6 @@ from edropout.data import (
     SPARSE_SOURCES,
     download_images,
     download_sparse,
-    load_images,
     read_libsvm,
 )
 from edropout.paper import (
@@ -44,7 +44,7 @@ from edropout.paper import (
 )
 from edropout.runs import CHECKPOINT_SECONDS, Result, RunFolder, with_changes
 from edropout.study import write_curves
-from edropout.training import LinearSettings, Settings, train_linear, train_network
+from edropout.training import LinearSettings, Settings, images_for, train_linear, train_network
 
 app = typer.Typer(
     add_completion=False,
@@ -108,7 +108,7 @@ def train(
         join_cluster(coordinator, processes, process_id)
     out = out or _RUNS / f"{recipe}-{settings.dropout}-seed{settings.seed}"
     settings = with_changes(settings, options.fitting_evaluations(settings, changes, out))
-    data = load_images(settings.dataset, data_dir)
+    data = images_for(settings, data_dir, out)
     if share := describe_slurm_gpus(jax.devices()):
         say(share)
     with watch(f"{recipe}, {settings.dropout}", settings.steps) as on_step:
@@ -261,12 +261,17 @@ def _run_study(
 ) -> None:
     if share := describe_slurm_gpus(jax.devices()):
         say(share)
-    reports, shown = {}, functools.partial(watch, bar=jobs == 1)
-    with workers(jobs) as executor:
+    reports, shown = {}, functools.partial(watch, alone=jobs == 1)
+    on_cpu = isinstance(plan.settings, LinearSettings)
+    with workers(jobs, on_cpu=on_cpu) as executor:
         for part in reproductions(plan, data_dir, out, shown, interval, claim=not estimate_only):
             show_plan(part)
-            show_outlook(part.outlook(executor, jobs))
-            for report in () if estimate_only else part.run(executor, show_result):
+            show_outlook(outlook := part.outlook(executor, jobs), on_cpu=on_cpu)
+            if estimate_only:
+                continue
+            # A lone network has a bar of its own.
+            progress = functools.partial(study_progress, outlook, shown=jobs > 1 or on_cpu)
+            for report in part.run(executor, show_result, progress):
                 if len(report.arms) < len(plan.arms):
                     say(" ".join(report.section.answers), "bold")
                     say(f"The report so far is {report.files[0]}; the other arms follow.")

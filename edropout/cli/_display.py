@@ -11,7 +11,7 @@ from rich.console import Console
 from edropout._environment import describe_device
 from edropout.paper import Outlook, Reproduction
 from edropout.runs import Line, Result
-from edropout.study import RULE, Report
+from edropout.study import RULE, Progress, Report, duration
 from edropout.training import OnStep
 
 _LOG_WIDTH = 120
@@ -28,13 +28,6 @@ def _console() -> Console:
     return Console(force_jupyter=False, markup=False, highlight=False, emoji=False, width=width)
 
 
-def duration(seconds: float) -> str:
-    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.1f} {unit}"
-    return f"{seconds:.{0 if seconds >= 10 else 1}f} seconds"
-
-
 def show_plan(part: Reproduction) -> None:
     plan = part.plan
     say(f"Study {plan.name}, data {part.task.data.name}, folder {part.out}")
@@ -43,13 +36,13 @@ def show_plan(part: Reproduction) -> None:
     say(" ".join(f"{name}: {', '.join(map(str, values))}." for name, values in lists.items()))
 
 
-def show_outlook(outlook: Outlook) -> None:
+def show_outlook(outlook: Outlook, *, on_cpu: bool) -> None:
     if not outlook.runs:
         return
     first = outlook.seconds_to_verdict
     say(
         f"Runs to do: {outlook.runs}. They will take about {duration(outlook.seconds)} on "
-        f"{describe_device()}"
+        f"{describe_device(on_cpu=on_cpu)}"
         + (
             f"; the first verdict comes after {duration(first)}."
             if 0 < first < outlook.seconds
@@ -70,10 +63,21 @@ def show_outlook(outlook: Outlook) -> None:
         say("Ctrl-C is safe: the same command resumes.")
 
 
+def study_progress(outlook: Outlook, *, shown: bool) -> Progress:
+    pace = outlook.seconds / outlook.runs if outlook.runs else None
+    return Progress(shown=shown, announces=False, seconds_per_run=pace)
+
+
 @contextlib.contextmanager
-def watch(label: str, steps: int | None, bar: bool = True) -> Iterator[OnStep]:
-    """Show a run as it goes: a bar on a terminal, and otherwise a line now and then."""
+def watch(label: str, steps: int | None, alone: bool = True) -> Iterator[OnStep]:
+    """Show a run as it goes: a bar on a terminal, and otherwise a line now and then.
+
+    A run that is not `alone` leaves a terminal to the study's bar.
+    """
     console = _console()
+    if console.is_terminal and not alone:
+        yield lambda step, line: None
+        return
     meter = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
@@ -83,7 +87,7 @@ def watch(label: str, steps: int | None, bar: bool = True) -> Iterator[OnStep]:
         console=console,
         transient=steps is None,
         refresh_per_second=4,
-        disable=not (bar and console.is_terminal),
+        disable=not console.is_terminal,
     )
     task = meter.add_task(label, total=steps, scores="")
     logged, begun = time.monotonic(), False
@@ -136,7 +140,7 @@ def show_answers(reports: list[Report], files: list[Path]) -> None:
 def show_reports(reports: list[Report], files: list[Path]) -> None:
     for report in reports:
         say(f"\n{report}")
-    if not all(report.study.about.withheld for report in reports):
+    if not all(report.study.wording.withheld for report in reports):
         _console().print(f"\n{RULE}", style="dim")
     say("")
     for path in files:

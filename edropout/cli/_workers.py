@@ -28,11 +28,12 @@ def jobs_for(runs: int) -> int:
 
 
 @contextlib.contextmanager
-def workers(jobs: int) -> Iterator[Executor | None]:
+def workers(jobs: int, *, on_cpu: bool = False) -> Iterator[Executor | None]:
+    """`on_cpu` is for work that uses no accelerator even if there is one."""
     if jobs == 1:
         yield None
         return
-    if jax.default_backend() != "cpu":
+    if not on_cpu and jax.default_backend() != "cpu":
         raise InputError(
             "--jobs divides CPU cores, and this machine trains on an accelerator. Start a command "
             "for each GPU, with CUDA_VISIBLE_DEVICES and the same --out; they share the runs."
@@ -67,6 +68,7 @@ def _unless_stopping(function: Callable[..., Any], *args: Any, **kwargs: Any) ->
 def _start_worker(jobs: int, started: Any, stopping: Any) -> None:
     global _stopping
     _stopping = stopping
+    jax.config.update("jax_platforms", "cpu")  # any accelerator stays with the parent
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a network's loop listens, and saves
     with started.get_lock():
         index, started.value = started.value, started.value + 1

@@ -3,25 +3,25 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from edropout._errors import InputError
 from edropout.paper._plans import MATCHED, STUDIES
-from edropout.runs import About, read_stored, reading
-from edropout.study import Design, Report, Study, write_collection, write_report
+from edropout.runs import Identity, Wording, read_stored, reading
+from edropout.study import Design, Report, StudyFolder, write_collection, write_report
+from edropout.training import LinearTask, NetworkTask
 
 CLAIMS = {"better": 0.1, "faster": 0.5}
 """Over 10% better, and over 50% faster, than standard dropout on CIFAR-100."""
 
 
-def is_the_papers_case(settings: Mapping[str, Any], data: Mapping[str, Any]) -> bool:
-    return settings["study"] == data["name"] == "cifar100"
+def is_the_papers_case(identity: Identity) -> bool:
+    return identity.settings["study"] == identity.data["name"] == "cifar100"
 
 
-def worded(about: About, design: Design) -> About:
+def wording_for(identity: Identity, design: Design, method: str | None) -> Wording:
     """Give a study of ours its title and notes, and withhold the verdict of a weak one."""
-    settings, data = about.settings, about.data
-    study, unit = settings["study"], "steps" if about.kind == "network study" else "epochs"
+    settings, data, is_network = identity.settings, identity.data, identity.kind == NetworkTask.kind
+    study, unit = settings["study"], "steps" if is_network else "epochs"
     notes = [f"A run has {settings[unit]:,} {unit}." if settings[unit] > 1 else ""]
     if "warning" in data:
         notes.append(data["warning"])
@@ -32,19 +32,19 @@ def worded(about: About, design: Design) -> About:
     if changes := [f"{k} = {v}" for k, v in settings.items() if usual.get(k, v) not in (v, "auto")]:
         notes.append(f"Changed from the full study: {', '.join(changes)}.")
     if design.claims == CLAIMS:
-        asked = "" if is_the_papers_case(settings, data) else ", and were asked of this data"
+        asked = "" if is_the_papers_case(identity) else ", and were asked of this data"
         notes.append(f"The two claims are the paper's about CIFAR-100{asked}.")
-    if about.kind == "network study":
+    if is_network:
         notes.append("The layers are the paper's. The training settings and the grid are ours.")
     if MATCHED in design.arms:
-        notes.append(f"{MATCHED} is standard dropout at a rate as noisy as {about.method}.")
+        notes.append(f"{MATCHED} is standard dropout at a rate as noisy as {method}.")
     withheld = None
     if settings["quick"]:
         withheld = "a quick run is no evidence"
     elif len(design.grid["learning_rate"]) == 1:
         withheld = "the step size was not tuned"
     title = f"The {study} study" + ("" if data["name"] == study else f" on {data['name']}")
-    return replace(about, title=title, notes=tuple(filter(None, notes)), withheld=withheld)
+    return Wording(title, tuple(filter(None, notes)), method, withheld)
 
 
 def report_on(
@@ -71,12 +71,12 @@ def report_on(
 
 
 def _report_on_one(path: Path, paper_claims: bool) -> Report:
-    def revise(study: Study) -> Study:
-        about, design = study.about, study.design
-        ours = about.kind != About.kind
-        with reading(path / "study.json"):
-            if paper_claims or (ours and is_the_papers_case(about.settings, about.data)):
-                design = replace(design, claims=CLAIMS)
-            return replace(study, about=worded(about, design) if ours else about, design=design)
-
-    return write_report(path, revise)
+    stored = StudyFolder(path).described()
+    identity, design = stored.identity, stored.design
+    if identity.kind not in (NetworkTask.kind, LinearTask.kind):
+        return write_report(path, claims=CLAIMS if paper_claims else None)
+    with reading(path / "study.json"):
+        if paper_claims or is_the_papers_case(identity):
+            design = replace(design, claims=CLAIMS)
+        wording = wording_for(identity, design, stored.wording.focus)
+    return write_report(path, claims=design.claims, wording=wording)

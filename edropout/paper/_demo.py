@@ -1,16 +1,22 @@
 """The demo: two small studies on data that ships with scikit-learn."""
 
+import functools
 import warnings
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from edropout import study
 from edropout.data import split_indices
-from edropout.paper._perceptron import Pair, Splits, perceptron_train
-from edropout.runs import read_stored
+from edropout.paper._perceptron import (
+    Features,
+    Pair,
+    centred,
+    fit_features,
+    perceptron_task,
+    principal_components,
+)
+from edropout.runs import Wording, read_stored
 
 DEMO_TASKS = {
     "digits": "Dropout on the principal components of digits",
@@ -20,26 +26,27 @@ _STEPS, _SEEDS = 400, 10
 _GRID = {"learning_rate": (0.03, 0.1, 0.3), "rate": (0.1, 0.3, 0.5)}
 
 
-def digits() -> Splits:
-    """The 8x8 images as rows, with 770 each for validation and for the test."""
+def _digits() -> list[Pair]:
     from sklearn.datasets import load_digits
 
-    return _split(load_digits(return_X_y=True), training_rows=257)
+    components = functools.partial(principal_components, 48)
+    return _split(load_digits(return_X_y=True), 257, components)
 
 
-def _tumours() -> Splits:
-    """Centred. Two of the 30 columns hold nearly all the variance."""
+def _tumours() -> list[Pair]:
+    """Two of the 30 columns hold nearly all the variance."""
     from sklearn.datasets import load_breast_cancer
 
-    return _split(load_breast_cancer(return_X_y=True), training_rows=129).centred()
+    return _split(load_breast_cancer(return_X_y=True), 129, centred)
 
 
-def _split(whole: Pair, training_rows: int) -> Splits:
-    """Few training rows, so that dropout matters."""
+def _split(whole: Pair, training_rows: int, features: Features) -> list[Pair]:
+    """Training, validation and test data. There are few training rows, so that dropout matters."""
     x, y = whole
     order = split_indices(len(y), 0)[0]
     parts = order[:training_rows], *np.split(order[training_rows:], 2)
-    return Splits(*((x[rows], y[rows]) for rows in parts))
+    transform = fit_features([features], x[parts[0]])
+    return [(transform(x[rows]), y[rows]) for rows in parts]
 
 
 def claim_demo_folder(out: Path) -> Path:
@@ -53,15 +60,17 @@ def claim_demo_folder(out: Path) -> Path:
 
 
 def run_demo_task(out: Path, name: str) -> None:
-    splits = digits().principal_components(48) if name == "digits" else _tumours()
-    train: Any = perceptron_train(splits, on_hidden=False, steps=_STEPS)
+    train, validation, test = _digits() if name == "digits" else _tumours()
+    task = perceptron_task(train, test, validation=validation, on_hidden=False, steps=_STEPS)
+    task.wording = Wording(DEMO_TASKS[name])
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "At rate=")  # tuning tries low rates on purpose
         study.compare(
-            replace(train, about=replace(train.about, title=DEMO_TASKS[name])),
+            task,
             arms=("standard", "evolutional"),
             grid=_GRID,
             seeds=_SEEDS,
             claims={"better": 0.0},
             out=out / "sets" / name,
+            progress=False,
         )

@@ -1,44 +1,54 @@
 """A small network on a table of features, which the demo and the map of tasks both train."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import flax.linen as nn
 import numpy as np
 import optax
 from jax import Array
 
+from edropout.runs import Task
 from edropout.training import make_train
 
 Pair = tuple[np.ndarray, np.ndarray]
+Transform = Callable[[np.ndarray], np.ndarray]
+Features = Callable[[np.ndarray], Transform]
+"""Fits a transform to the training rows."""
+
 _WIDTH, _BATCH, _EVALUATIONS, _DECAY = 128, 64, 10, 1e-4
 
 
-class Splits(NamedTuple):
-    """Features and labels. Tuning and final runs train on the same rows."""
+def centred(train: np.ndarray) -> Transform:
+    mean = train.mean(0)
+    return lambda x: x - mean
 
-    train: Pair
-    validation: Pair
-    test: Pair
 
-    def mapped(self, change: Callable[[np.ndarray], Any]) -> "Splits":
-        return Splits(*((np.asarray(change(x), np.float32), y) for x, y in self))
+def principal_components(count: int, train: np.ndarray) -> Transform:
+    mean = train.mean(0)
+    directions = np.linalg.svd(train - mean, full_matrices=False)[2][:count]
+    # The signs are arbitrary, and differ between linear algebra libraries.
+    signs = np.sign(directions[np.arange(count), abs(directions).argmax(1)])
+    return lambda x: (x - mean) @ directions.T * signs
 
-    def centred(self) -> "Splits":
-        mean = self.train[0].mean(0)
-        return self.mapped(lambda x: x - mean)
 
-    def principal_components(self, count: int) -> "Splits":
-        mean = self.train[0].mean(0)
-        directions = np.linalg.svd(self.train[0] - mean, full_matrices=False)[2][:count]
-        # The signs are arbitrary, and differ between linear algebra libraries.
-        signs = np.sign(directions[np.arange(count), abs(directions).argmax(1)])
-        return self.mapped(lambda x: (x - mean) @ directions.T * signs)
+def fit_features(stages: Sequence[Features], train: np.ndarray) -> Transform:
+    """Fit each stage in turn, and then one factor, so that one grid of step sizes suits all."""
+    transforms: list[Transform] = []
 
-    def rescaled(self) -> "Splits":
-        """One factor for all features, so that one grid of step sizes suits every task."""
-        scale = np.sqrt(np.mean(np.square(self.train[0], dtype=float)))
-        return self.mapped(lambda x: x / scale)
+    def apply(x: np.ndarray, transform: Transform) -> np.ndarray:
+        return np.asarray(transform(x), np.float32)
+
+    for stage in (*stages, _rescaled):
+        transforms.append(stage(train))
+        train = apply(train, transforms[-1])
+    return lambda x: functools.reduce(apply, transforms, x)
+
+
+def _rescaled(train: np.ndarray) -> Transform:
+    scale = np.sqrt(np.mean(np.square(train, dtype=float)))
+    return lambda x: x / scale
 
 
 class _Perceptron(nn.Module):
@@ -56,15 +66,19 @@ class _Perceptron(nn.Module):
         return nn.Dense(self.classes)(x)
 
 
-def perceptron_train(
-    splits: Splits,
+def perceptron_task(
+    train: Pair,
+    test: Pair | float,
     *,
     on_hidden: bool,
     steps: int,
     layer: Callable[[Any], nn.Module] = lambda dropout: dropout.linen(),
-) -> Callable[..., Any]:
-    """A `train` with dropout on the input of one hidden layer, or on two hidden layers."""
-    train, validation, test = splits.rescaled()
+    **options: Any,
+) -> Task:
+    """Dropout acts on the input of one hidden layer, or on two hidden layers.
+
+    The `options` go to `make_train`.
+    """
     classes = int(train[1].max()) + 1
 
     def optimizer(learning_rate: float) -> optax.GradientTransformation:
@@ -79,5 +93,5 @@ def perceptron_train(
         steps=steps,
         batch_size=_BATCH,
         evaluations=_EVALUATIONS,
-        validation=validation,
+        **options,
     )

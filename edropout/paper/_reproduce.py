@@ -1,24 +1,22 @@
-"""Running a plan through `compare`: the two main arms first, and then the others."""
+"""Running a plan: the two main arms first, and then the others."""
 
 import functools
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from edropout import study
-from edropout._arms import LINEAR_ARMS, NETWORK_ARMS
-from edropout._dropout import Dropout
-from edropout.data import find_sparse_sets, load_images, read_libsvm
-from edropout.paper._claims import CLAIMS, is_the_papers_case, worded
+from edropout.data import find_sparse_sets, read_libsvm
+from edropout.paper._claims import CLAIMS, is_the_papers_case, wording_for
+from edropout.paper._cost import cost_of
 from edropout.paper._plans import BASELINE, MATCHED, Plan
-from edropout.paper._tasks import LinearTask, NetworkTask, Watch, request_for
-from edropout.runs import About, Result, Trial, defaults_of, stored_setting
-from edropout.study import Key, Report
-from edropout.training import Settings
+from edropout.runs import NOISE, Result, Trial, stored_setting
+from edropout.study import Comparison, Key, Progress, Report
+from edropout.training import LinearTask, NetworkTask, Settings, Watch, images_for
 
 _MAX_MATCHED_RATE = 0.999
 _REPORT_SECONDS = 15  # runs shorter than this would spend their time on plots
@@ -44,12 +42,12 @@ class Reproduction:
 
     def __post_init__(self) -> None:
         """Check an old folder at once, and learn the design that it has grown to."""
-        arms, rate = self.plan.arms, self.plan.settings.rate
-        if MATCHED in arms:  # its rate is known only from an earlier command
-            stored, _ = study.runs_left(self.task, **self._arguments([BASELINE], rate))
-            rate = float(stored.arms.get(MATCHED, rate))
-        self.design, self._left = study.runs_left(self.task, **self._arguments(arms, rate))
-        self.task = replace(self.task, about=worded(self.task.about, self.design))
+        rate = self.plan.settings.rate
+        if MATCHED in self.plan.arms and (self.out / "study.json").exists():
+            rate = study.StudyFolder(self.out).described().design.arms.get(MATCHED, rate)
+        whole = self._comparison(self.plan.arms, float(rate))
+        self.design, self._left = whole.study.design, whole.runs_left()
+        self.task.wording = wording_for(self.task.identity, self.design, self.plan.method)
         self._main = [arm for arm in (BASELINE, self.plan.method) if arm in self.plan.arms]
 
     def outlook(self, executor: Executor | None, jobs: int) -> Outlook:
@@ -57,7 +55,7 @@ class Reproduction:
         left = {arm: runs for arm, runs in self._left.items() if any(runs)}
         if not left:
             return Outlook(0, 0, 0, 0, 0)
-        timed = functools.partial(self.task.cost, self.plan.method)
+        timed = functools.partial(cost_of, self.task, self.plan.method)
         cost = executor.submit(timed).result() if executor else timed()
 
         def seconds(arms: list[str]) -> float:
@@ -75,7 +73,9 @@ class Reproduction:
         count = sum(runs.tuning + runs.final for runs in left.values())
         return Outlook(count, first + rest, first, repeats, repeats * cost.tuning / jobs)
 
-    def run(self, executor: Executor | None, on_run: study.OnRun) -> Iterator[Report]:
+    def run(
+        self, executor: Executor | None, on_run: study.OnRun, progress: Callable[[], Progress]
+    ) -> Iterator[Report]:
         """Yield the report once the main arms have their verdict, and once all have."""
         plan, written = self.plan, time.monotonic()
 
@@ -86,18 +86,19 @@ class Reproduction:
                 study.write_report(self.out)
                 written = time.monotonic()
 
-        compare = functools.partial(study.compare, self.task, executor=executor, on_run=and_report)
+        def run(comparison: Comparison) -> Report:
+            return comparison.run(executor, and_report, progress())
+
         rate, report = plan.settings.rate, None
         if self._main:
-            yield (report := compare(**self._arguments(self._main, rate)))
+            yield (report := run(self._comparison(self._main, rate)))
         if MATCHED in plan.arms:
             if report is None or (noise := self._noise_of_method(report)) is None:
-                alone: dict[str, Any] = {**self._arguments([plan.method], rate), "seeds": 1}
-                noise = self._noise_of_method(compare(**alone))
+                noise = self._noise_of_method(run(self._comparison([plan.method], rate, seeds=[0])))
             # If the method diverged at once, there is no noise to match.
             rate = round(min(max(1 - 1 / noise, 0.0), _MAX_MATCHED_RATE), 3) if noise else rate
         if set(plan.arms) - set(self._main):
-            yield compare(**self._arguments(plan.arms, rate))
+            yield run(self._comparison(plan.arms, rate))
 
     def _noise_of_method(self, report: Report) -> float | None:
         """In its first run at its pick, which every job agrees on. None if that is still to do."""
@@ -107,27 +108,23 @@ class Reproduction:
         first = Key(arm.name, "validation", 0, arm.tuning.pick)
         if not (run := report.study.results.get(first) or arm.finals.get(0)):
             return None
-        return statistics.fmean(line["noise"] for line in run.metrics) if run.metrics else 0.0
+        return statistics.fmean(line[NOISE.key] for line in run.metrics) if run.metrics else 0.0
 
-    def _arguments(self, arms: Any, matched_rate: float) -> dict[str, Any]:
-        plan, about = self.plan, self.task.about
-        known = (
-            NETWORK_ARMS | LINEAR_ARMS | {MATCHED: Dropout(NETWORK_ARMS[BASELINE], matched_rate)}
+    def _comparison(
+        self, arms: Sequence[str], matched_rate: float, seeds: Sequence[int] | None = None
+    ) -> Comparison:
+        plan = self.plan
+        papers = plan.paper_claims or is_the_papers_case(self.task.identity)
+        design, methods = study.make_design(
+            {arm: self.task.arms[BASELINE if arm == MATCHED else arm] for arm in arms},
+            {"learning_rate": plan.learning_rates, "rate": plan.rates or (plan.settings.rate,)},
+            arm_settings={MATCHED: {"rate": matched_rate}} if MATCHED in arms else None,
+            claims=CLAIMS if papers else study.CLAIMS,
+            baseline=BASELINE,
+            repeat_ties=plan.repeat_ties,
+            extend_grid=plan.extend_grid,
         )
-        papers = plan.paper_claims or is_the_papers_case(about.settings, about.data)
-        return {
-            "arms": {arm: known[arm] for arm in arms},
-            "grid": {
-                "learning_rate": plan.learning_rates,
-                "rate": plan.rates or (plan.settings.rate,),
-            },
-            "seeds": plan.seeds,
-            "claims": CLAIMS if papers else study.CLAIMS,
-            "out": self.out,
-            "baseline": BASELINE,
-            "repeat_ties": plan.repeat_ties,
-            "extend_grid": plan.extend_grid,
-        }
+        return Comparison(self.task, design, methods, seeds or plan.seeds, self.out)
 
 
 def reproductions(
@@ -140,31 +137,18 @@ def reproductions(
     claim: bool,
 ) -> Iterator[Reproduction]:
     """Yield one for each data set, loading one set at a time."""
+    labels = {"study": plan.name, "quick": plan.quick}
     if isinstance(plan.settings, Settings):
         settings = plan.settings.on_this_device(stored_setting(out, "dtype"))
-        images = load_images(settings.dataset, data_dir)
-        about = _about("network", plan, settings, images.provenance)
-        yield Reproduction(
-            plan, NetworkTask(settings, images, about, watch, checkpoint_seconds), out
+        images = images_for(settings, data_dir, out)
+        task = NetworkTask(
+            settings, images, labels, watch=watch, checkpoint_seconds=checkpoint_seconds
         )
+        yield Reproduction(plan, task, out)
         return
     sets = find_sparse_sets(data_dir)
     if claim:
-        study.claim_collection(out, {"study": plan.name, "quick": plan.quick})
+        study.claim_collection(out, labels)
     for name, files in sets.items():
         rows = read_libsvm(*files)
-        about = _about("linear", plan, plan.settings, rows.provenance)
-        yield Reproduction(plan, LinearTask(plan.settings, rows, about), out / "sets" / name)
-
-
-def _about(kind: str, plan: Plan, settings: Any, data: dict[str, Any]) -> About:
-    varied = ("dropout", "learning_rate", "seed")
-    shared = {name: value for name, value in vars(settings).items() if name not in varied}
-    return About(
-        f"{kind} study",
-        {"study": plan.name, "quick": plan.quick} | shared,
-        data,
-        defaults_of(settings),
-        method=plan.method,
-        request=functools.partial(request_for, kind, settings, data),
-    )
+        yield Reproduction(plan, LinearTask(plan.settings, rows, labels), out / "sets" / name)

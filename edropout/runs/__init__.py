@@ -1,8 +1,14 @@
-"""What every kind of run shares: typed settings and results, and folders that survive a crash."""
+"""What every kind of run shares: tasks, trials, results, and folders that survive a crash.
+
+These names serve the packages above this one. `edropout.study` exports the supported ones.
+"""
 
 from edropout.runs._checkpoints import CHECKPOINT_SECONDS, load_checkpoint, save_checkpoint
 from edropout.runs._config import read_config
+from edropout.runs._execute import execute, request_of
+from edropout.runs._fingerprint import approximately, changed_parts
 from edropout.runs._folder import FolderBusyError, RunFolder
+from edropout.runs._legacy import upgraded_study
 from edropout.runs._lock import locked
 from edropout.runs._manifest import (
     FORMAT,
@@ -10,35 +16,20 @@ from edropout.runs._manifest import (
     differences_from,
     read_stored,
     reading,
+    stored_data,
     stored_setting,
 )
-from edropout.runs._result import Line, Request, Result, follow, is_number
+from edropout.runs._metrics import (
+    NOISE,
+    PROBABILITIES,
+    SILENT,
+    Column,
+    Line,
+    Metrics,
+    metrics_from_json,
+)
+from edropout.runs._result import Request, Result, is_number
 from edropout.runs._settings import check_settings, defaults_of, setting, with_changes
-from edropout.runs._trial import About, Trial
+from edropout.runs._task import Identity, Task, Trial, Wording, as_task
 
-__all__ = [
-    "CHECKPOINT_SECONDS",
-    "FORMAT",
-    "About",
-    "FolderBusyError",
-    "Line",
-    "Request",
-    "Result",
-    "RunFolder",
-    "Trial",
-    "check_settings",
-    "claim_folder",
-    "defaults_of",
-    "differences_from",
-    "follow",
-    "is_number",
-    "load_checkpoint",
-    "locked",
-    "read_config",
-    "read_stored",
-    "reading",
-    "save_checkpoint",
-    "setting",
-    "stored_setting",
-    "with_changes",
-]
+__all__: list[str] = []

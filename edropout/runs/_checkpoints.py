@@ -16,8 +16,8 @@ from flax import serialization
 
 from edropout._errors import InputError
 from edropout._files import write_atomically, write_json
+from edropout.runs._legacy import read_orbax_checkpoint
 from edropout.runs._manifest import FORMAT
-from edropout.runs._orbax import read_orbax
 
 # Google Drive keeps every replaced checkpoint in its Trash, which counts against the quota. At
 # 31 MB each, sixty CIFAR-100 runs of 75 minutes leave 4 GB there; one a minute would leave 140.
@@ -82,8 +82,7 @@ def _read(folder: Path) -> _Checkpoint | None:
         if progress["format"] <= FORMAT:
             if "state_sha256" in progress:
                 return _read_state(folder, progress.pop("state_sha256")), progress
-            progress.pop("sizes", None)  # of Orbax's files
-            return read_orbax(folder / "state"), progress
+            return read_orbax_checkpoint(folder, progress)
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return None
     except OSError as error:

@@ -6,17 +6,20 @@ import json
 import math
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from edropout._errors import InputError
 from edropout._files import PARTIAL_SUFFIX, write_atomically, write_json
+from edropout.runs._legacy import check_unhashed_metrics, upgraded_run
 from edropout.runs._lock import locked
 from edropout.runs._manifest import FORMAT, claim_folder, read_stored, reading
-from edropout.runs._result import Line, Request, Result, follow, is_number
+from edropout.runs._metrics import Line, metrics_from_json
+from edropout.runs._result import Request, Result, follow, is_number
 
 _OUTPUTS = ("metrics.jsonl", "result.json", "checkpoints", "model.npz", "curves.png", "curves.pdf")
+_FAILURE = ".edropout.failed"
 _NOT_FACTS = ("format", "kind", "settings", "data", "steps", "diverged", "metrics_sha256")
 # The whole file is written each time, so a run of many lines is written by the clock.
 _EAGER_LINES, _WRITE_SECONDS = 50, 5
@@ -47,6 +50,17 @@ class RunFolder:
                     leftover.unlink()
             yield
 
+    @contextlib.contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        """Mark the claimed folder if the run raises. An interruption is no failure."""
+        (self.path / _FAILURE).unlink(missing_ok=True)
+        try:
+            yield
+        except Exception:
+            with contextlib.suppress(OSError):  # the disk may be the cause
+                (self.path / _FAILURE).touch()
+            raise
+
     def record(self, request: Request, lines: Iterable[Line], facts: dict[str, Any]) -> Result:
         """Follow a run in the claimed folder, writing its metrics and at last its result."""
         written = time.monotonic()
@@ -59,25 +73,44 @@ class RunFolder:
 
         result = follow(request, lines, facts, keep)
         write_atomically(self.path / "metrics.jsonl", _as_text(result.metrics))
-        own: dict[str, Any] = {"format": FORMAT, "steps": result.steps, "diverged": result.diverged}
-        if request.kind != "custom":
-            own["test_error"] = None
-        own[request.error_key] = None if result.diverged else result.error
-        own["metrics_sha256"] = _hash(result.metrics)
-        write_json(self.path / "result.json", own | dict(result.facts) | own | request.as_json())
+        outcome = {
+            "format": FORMAT,
+            "steps": result.steps,
+            "diverged": result.diverged,
+            request.metrics.key_for("test"): None,  # it stays so in a tuning run
+            "metrics_sha256": _hash(result.metrics),
+        }
+        outcome[request.error_key] = None if result.diverged else result.error
+        other_facts = {name: fact for name, fact in result.facts.items() if name not in outcome}
+        write_json(self.path / "result.json", outcome | other_facts | request.identity_as_json())
         return result
 
     @property
     def started(self) -> bool:
         return (self.path / "run.json").exists()
 
+    @property
+    def failed(self) -> bool:
+        return (self.path / _FAILURE).exists()
+
+    @property
+    def holds_work(self) -> bool:
+        """Whether there is a result, or anything that the run could resume from."""
+        starts_again = ("run.json", "metrics.jsonl")
+        return any(
+            not (path.name in starts_again or path.name.startswith(".edropout."))
+            for path in self.path.iterdir()
+        )
+
     def request(self) -> Request:
         path = self.path / "run.json"
         stored = read_stored(path, ("kind", "settings", "data"))
         with reading(path):
-            request = Request(stored["kind"], dict(stored["settings"]), dict(stored["data"]))
-            _ = request.error_key, request.settings["dropout"], request.settings["seed"]
-        return request
+            stored = upgraded_run(stored)
+            settings, metrics = dict(stored["settings"]), metrics_from_json(stored["metrics"])
+            if missing := {"dropout", "seed"} - settings.keys():
+                raise KeyError(min(missing))
+            return Request(stored["kind"], settings, dict(stored["data"]), stored["split"], metrics)
 
     def result(self) -> Result | None:
         """The result, checked against the metrics, or None if the run is unfinished."""
@@ -86,11 +119,10 @@ class RunFolder:
             return None
         stored, request = read_stored(path, ()), self.request()
         with reading(path):
-            # A run that an older release began ends with the settings added since.
-            settings = dict(stored["settings"])
-            lost = request.kind == "custom" and settings.keys() - request.settings.keys()
-            if lost or not request.settings.items() <= settings.items():
+            if not request.settings.items() <= dict(stored["settings"]).items():
                 raise ValueError("its settings are not those of run.json")
+            # A run that an older release began ends with the settings added since.
+            request = replace(request, settings=stored["settings"])
             facts = {name: value for name, value in stored.items() if name not in _NOT_FACTS}
             steps, diverged, error = stored["steps"], stored["diverged"], facts[request.error_key]
             if not (is_number(steps) and (diverged is True or is_number(error))):
@@ -103,7 +135,7 @@ class RunFolder:
             if not diverged and result.error != error:
                 raise ValueError(f"its last error is not result.json's {error}")
             if expected is None:
-                _check_format_1(result)
+                check_unhashed_metrics(result.metrics, request.settings, steps, diverged=diverged)
             elif _hash(result.metrics) != expected:
                 raise ValueError("lines were lost or changed")
         return result
@@ -118,18 +150,6 @@ class RunFolder:
             if not all(math.isfinite(line["step"] + line[key]) for line in lines):
                 raise ValueError(f"a step or {key} is not finite")
         return lines
-
-
-def _check_format_1(result: Result) -> None:
-    """It has no hash, but its settings say how many lines there are, and all have the same keys."""
-    names = {name for line in result.metrics for name in line} | {"train_loss", "noise"}
-    for line in result.metrics:
-        if missing := names - line.keys():
-            raise KeyError(min(missing))
-    steps = [line["step"] for line in result.metrics]
-    count = min(result.request.settings["evaluations"], result.steps)
-    if steps != sorted(set(steps)) or not (result.diverged or len(steps) == count):
-        raise ValueError(f"it should have {count} lines in order of their steps")
 
 
 def _as_text(metrics: list[Line]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from edropout._errors import InputError
 from edropout._files import write_json
 
-FORMAT = 2
+FORMAT = 3
 """The version of everything in run and study folders."""
 
 
@@ -83,6 +83,14 @@ def stored_setting(folder: Path, name: str) -> Any:
         if manifest.exists():
             with reading(manifest):
                 return read_stored(manifest)["settings"].get(name)
+    return None
+
+
+def stored_data(folder: Path) -> dict[str, Any] | None:
+    """What a run or study in the folder has recorded of its data, if there is one."""
+    for manifest in (folder / "run.json", folder / "study.json"):
+        if manifest.exists():
+            return read_stored(manifest).get("data")
     return None
 
 

@@ -4,14 +4,12 @@ import json
 import math
 import time
 from collections.abc import Callable, Generator, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from numbers import Real
 from typing import Any
 
 from edropout._errors import InputError
-
-Line = Mapping[str, Any]
-"""The metrics of one evaluation."""
+from edropout.runs._metrics import Line, Metrics
 
 _EXAMPLE = 'At each evaluation, yield a dict such as {"step": 100, "error": 0.07}.'
 
@@ -23,22 +21,33 @@ class Request:
     kind: str
     settings: Mapping[str, Any]
     data: Mapping[str, Any]
+    split: str = "test"
+    metrics: Metrics = field(default=Metrics(), compare=False)
     defaults: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     @property
     def error_key(self) -> str:
-        """The error's name in the metrics."""
-        if self.kind == "custom":
-            return "error"
-        return "validation_error" if self.settings["validation"] else "test_error"
+        return self.metrics.key_for(self.split)
+
+    def identity_as_json(self) -> dict[str, Any]:
+        return {"kind": self.kind, "settings": dict(self.settings), "data": dict(self.data)}
 
     def as_json(self) -> dict[str, Any]:
-        return {"kind": self.kind, "settings": dict(self.settings), "data": dict(self.data)}
+        return self.identity_as_json() | {"split": self.split, "metrics": asdict(self.metrics)}
 
 
 @dataclass(frozen=True)
 class Result:
-    """A finished run. If it `diverged`, that was at `steps`, and `metrics` end before it."""
+    """A finished run.
+
+    Attributes:
+        request: What was asked for. Its `settings` are those that are stored with the run.
+        metrics: The dicts that the run yielded.
+        steps: The step at which it ended.
+        diverged: Whether it ended with an error or loss that is not finite. That evaluation is
+            not among the `metrics`.
+        facts: The trial's `facts`, and the `seconds` that it took.
+    """
 
     request: Request
     metrics: list[Line]
@@ -48,12 +57,13 @@ class Result:
 
     @property
     def errors(self) -> list[float]:
+        """The error at each evaluation."""
         key = self.request.error_key
         return [line[key] for line in self.metrics]
 
     @property
     def error(self) -> float:
-        """The final error; infinite if the run diverged."""
+        """The final error, which is infinite if the run diverged."""
         return math.inf if self.diverged else self.metrics[-1][self.request.error_key]
 
 

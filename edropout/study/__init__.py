@@ -1,32 +1,32 @@
 """Does it help your model? `compare` tunes each kind of dropout alike, and gives a verdict."""
 
-from edropout.runs import Trial
-from edropout.study._analysis import Study
-from edropout.study._compare import OnRun, compare, runs_left
-from edropout.study._design import CLAIMS, Design, Key, check_seeds
+from edropout.runs import Column, Identity, Metrics, Result, Task, Trial, Wording
+from edropout.study._arguments import CLAIMS, check_seeds, make_design
+from edropout.study._compare import compare
+from edropout.study._comparison import Comparison, OnRun
+from edropout.study._design import Design, Key
 from edropout.study._execution import TrialError
-from edropout.study._folder import claim_collection
-from edropout.study._output import write_collection, write_curves, write_gains, write_report
-from edropout.study._report import Report
-from edropout.study._text import RULE
+from edropout.study._findings import Study
+from edropout.study._folder import StudyFolder, claim_collection
+from edropout.study._progress import Progress, duration
+from edropout.study._report import (
+    RULE,
+    Report,
+    write_collection,
+    write_curves,
+    write_gains,
+    write_report,
+)
 
-# The supported interface is in docs/studies.md. The other names serve the packages above this one.
 __all__ = [
-    "CLAIMS",
-    "RULE",
-    "Design",
-    "Key",
-    "OnRun",
+    "Column",
+    "Identity",
+    "Metrics",
     "Report",
-    "Study",
+    "Result",
+    "Task",
     "Trial",
     "TrialError",
-    "check_seeds",
-    "claim_collection",
+    "Wording",
     "compare",
-    "runs_left",
-    "write_collection",
-    "write_curves",
-    "write_gains",
-    "write_report",
 ]

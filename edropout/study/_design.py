@@ -1,32 +1,21 @@
-"""What a study varies and how it judges, and the checks of `compare`'s arguments."""
+"""What a study varies, and how it judges."""
 
 import hashlib
-import math
-from collections.abc import Collection, Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from numbers import Integral
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from edropout._arms import LINEAR_ARMS, NETWORK_ARMS, Arm, find_arm
-from edropout._dropout import Dropout, DropoutFunction
 from edropout._errors import InputError
 from edropout.runs import is_number
 
 DEFAULT_RATE = 0.5
 TUNED, NO_RATE = "tuned", "none"
-CLAIMS = {"better": 0.0, "faster": 0.0}
 # Settings that are scales, so that a value beyond the grid's edge is sure to have a meaning.
 EXTENDED = ("learning_rate", "lr", "step_size", "weight_decay", "rate")
 MAX_SEEDS = 1000
 
-_MAX_POINTS = 10_000
-_RESERVED = {"seed": "Use seeds=", "dropout": "Name the dropout rate 'rate'", "split": "Rename it"}
-_NAMED_ARMS = {name: arm for name, arm in NETWORK_ARMS.items() if not arm.batch_norm} | LINEAR_ARMS
-
 Point = tuple[tuple[str, Any], ...]
 """Settings, sorted by name. An arm that drops anything always has a rate among them."""
-
-Method = Arm | Dropout | DropoutFunction
 
 
 class Key(NamedTuple):
@@ -45,7 +34,12 @@ class Design:
     Attributes:
         arms: each arm's rate: `TUNED`, `NO_RATE` or a fixed number.
         extend: the settings whose grid grows when a pick lies at its edge.
-        ties_to_smallest: format 1's rule, under which its studies made their picks.
+        ties_to_smallest: whether a tie in tuning goes to the smallest values. Studies of format 1
+            made their picks so.
+        methods: the built-in arm that each name stands for, or None for a user's function.
+        arm_settings: the values, other than the rate, that an arm takes instead of the grid's.
+        margin: a relative gain below this is no difference.
+        inherited: the values of the grid that only an earlier call asked for.
     """
 
     arms: Mapping[str, float | str]
@@ -55,35 +49,60 @@ class Design:
     repeat_ties: bool
     extend: tuple[str, ...]
     ties_to_smallest: bool = False
+    methods: Mapping[str, str | None] = field(default_factory=dict)
+    arm_settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    margin: float = 0.01
+    inherited: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
 
     def axes(self, arm: str) -> dict[str, tuple[Any, ...]]:
         """The values that the arm is tuned over."""
-        rate, axes = self.arms[arm], {"rate": (DEFAULT_RATE,), **self.grid}
+        own = {name: (value,) for name, value in self.arm_settings.get(arm, {}).items()}
+        rate, axes = self.arms[arm], {"rate": (DEFAULT_RATE,), **self.grid, **own}
         if rate == NO_RATE:
             del axes["rate"]
         elif rate != TUNED:
             axes["rate"] = (rate,)
         return dict(sorted(axes.items()))
 
-    def settings(self, point: Point) -> dict[str, Any]:
-        """The point as the user's grid has it. An arm without dropout has rate 0."""
-        values = {"rate": 0.0, **dict(point)}
-        return {name: values[name] for name in self.grid}
+    @property
+    def varied(self) -> list[str]:
+        """The settings that the user named, in the grid or for an arm."""
+        own = (name for settings in self.arm_settings.values() for name in settings)
+        return list(dict.fromkeys([*self.grid, *own]))
 
-    def added_to(self, stored: "Design") -> "Design":
-        """A folder's arms and grid only grow, so that every job in it makes the same picks."""
-        if dropped := stored.grid.keys() - self.grid.keys():
+    def settings(self, point: Point) -> dict[str, Any]:
+        """The point as the user named it. An arm without dropout has rate 0."""
+        values = {"rate": 0.0, **dict(point)}
+        return {name: values[name] for name in self.varied if name in values}
+
+    def added_to(self, stored: "Design", proven: Collection[tuple[str, Any]]) -> "Design":
+        """Join a folder's design, so that every job in the folder makes the same picks.
+
+        A stored value that this design lacks stays only if it is among the `proven` pairs of a
+        setting and its value.
+        """
+        inherited = {}
+        for name, values in stored.grid.items():
+            asked = set(self.grid.get(name, ()))
+            if kept := tuple(v for v in values if v not in asked and (name, v) in proven):
+                inherited[name] = kept
+        if dropped := inherited.keys() - self.grid.keys():
             raise InputError(
                 f"The folder's grid has {min(dropped)!r}. Keep it in the grid, or use a new folder."
             )
-        grid = {name: (*stored.grid.get(name, ()), *values) for name, values in self.grid.items()}
+        grid = {name: (*inherited.get(name, ()), *values) for name, values in self.grid.items()}
+        others = {arm: own for arm, own in stored.arm_settings.items() if arm not in self.arms}
         rules = stored if stored.ties_to_smallest else self
         return replace(
-            rules,
+            self,
             arms={**stored.arms, **self.arms},
-            grid={name: _ordered(dict.fromkeys(values)) for name, values in grid.items()},
-            claims=self.claims,
-            baseline=self.baseline,
+            grid={name: ordered(values) for name, values in grid.items()},
+            repeat_ties=rules.repeat_ties,
+            extend=rules.extend,
+            ties_to_smallest=rules.ties_to_smallest,
+            methods={**stored.methods, **self.methods},
+            arm_settings={**others, **self.arm_settings},
+            inherited=inherited,
         )
 
 
@@ -97,83 +116,5 @@ def frozen(value: Any) -> Any:
     return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
 
 
-def check_arms(arms: Any) -> dict[str, Method]:
-    if not isinstance(arms, Mapping):
-        arms = {name: name for name in _distinct("arms", [arms] if isinstance(arms, str) else arms)}
-    methods = {}
-    for name in _distinct("arms", arms):
-        method = find_arm(arms[name], _NAMED_ARMS) if isinstance(arms[name], str) else arms[name]
-        if not (isinstance(name, str) and name and (callable(method) or isinstance(method, Arm))):
-            raise InputError(
-                f"arms must be names, or map names to functions (key, x, rate); {name!r} does not."
-            )
-        methods[name] = method
-    return methods
-
-
-def rate_of(method: Method) -> float | str:
-    if isinstance(method, Dropout):
-        return method.rate
-    return NO_RATE if isinstance(method, Arm) and method.scheme is None else TUNED
-
-
-def check_grid(grid: Any) -> dict[str, tuple[Any, ...]]:
-    if not isinstance(grid, Mapping) or not all(isinstance(name, str) for name in grid):
-        raise InputError("grid must map names to values, as in {'learning_rate': (0.01, 0.1)}.")
-    checked = {name: _ordered(_distinct(f"grid[{name!r}]", grid[name])) for name in grid}
-    for name, values in checked.items():
-        if name in _RESERVED:
-            raise InputError(f"The grid cannot hold {name!r}. {_RESERVED[name]}.")
-        if any(is_number(value) and not math.isfinite(value) for value in values):
-            raise InputError(f"grid[{name!r}] must be finite, not {values}.")
-    if not all(is_number(rate) and 0 <= rate < 1 for rate in checked.get("rate", ())):
-        raise InputError(f"Each rate must be from 0 to below 1, not {checked['rate']}.")
-    if (count := math.prod(map(len, checked.values()))) > _MAX_POINTS:
-        raise InputError(f"The grid has {count:,} points; the limit is {_MAX_POINTS:,}. Thin it.")
-    return checked
-
-
-def check_seeds(seeds: Any) -> tuple[int, ...]:
-    if isinstance(seeds, Integral) and not isinstance(seeds, bool) and 0 < int(seeds) <= MAX_SEEDS:
-        return tuple(range(seeds))
-    listed = _distinct("seeds", seeds) if isinstance(seeds, Iterable) else ()
-    if not listed or not all(type(seed) is int and 0 <= seed < 2**31 for seed in listed):
-        raise InputError(
-            f"seeds must be a whole number from 1 to {MAX_SEEDS}, or a list of them, not {seeds!r}."
-        )
-    return listed
-
-
-def check_claims(claims: Any) -> dict[str, float]:
-    if not isinstance(claims, Mapping) or not all(
-        name in CLAIMS and is_number(gain) and -math.inf < gain < 1 for name, gain in claims.items()
-    ):
-        raise InputError(
-            "claims must map 'better' or 'faster' to a relative gain below 1, as in "
-            f"{{'better': 0.1}} for over 10% better; not {claims!r}."
-        )
-    return {name: float(gain) for name, gain in claims.items()}
-
-
-def check_extension(extend: bool | Collection[str], grid: Mapping[str, Any]) -> tuple[str, ...]:
-    if isinstance(extend, bool):
-        return tuple(name for name in grid if extend and name in EXTENDED)
-    names = (extend,) if isinstance(extend, str) else tuple(extend)
-    if unknown := [name for name in names if not all(map(is_number, grid.get(name, [None])))]:
-        raise InputError(f"extend_grid names {unknown[0]!r}, which is no numeric setting of grid.")
-    return names
-
-
-def _distinct(name: str, values: Any) -> tuple[Any, ...]:
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        raise InputError(f"{name} must list its values. For one alone, write ({values!r},).")
-    listed = tuple(map(frozen, values))
-    if not all(isinstance(value, Hashable) for value in listed):
-        raise InputError(f"{name} must hold numbers, text or tuples. Give other values a name.")
-    if not listed or len(set(listed)) < len(listed):
-        raise InputError(f"{name} must list at least one value and none twice: {listed}.")
-    return listed
-
-
-def _ordered(values: Collection[Any]) -> tuple[Any, ...]:
+def ordered(values: Collection[Any]) -> tuple[Any, ...]:
     return tuple(sorted(values) if all(map(is_number, values)) else values)

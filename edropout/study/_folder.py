@@ -1,209 +1,228 @@
-"""Where a study keeps its design and its runs."""
+"""Where a study keeps its design and its runs, and the guards against mixing experiments."""
 
 import json
-import re
+from collections.abc import Collection, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from edropout._arms import LINEAR_ARMS, NETWORK_ARMS
 from edropout._errors import InputError
 from edropout._files import write_json
 from edropout.runs import (
     FORMAT,
-    About,
+    Identity,
     Request,
     RunFolder,
+    Wording,
     claim_folder,
     differences_from,
     locked,
+    metrics_from_json,
     read_stored,
     reading,
+    upgraded_study,
 )
-from edropout.study._analysis import Study
-from edropout.study._design import (
-    CLAIMS,
-    DEFAULT_RATE,
-    TUNED,
-    Design,
-    Key,
-    check_claims,
-    check_grid,
-    digest,
-    frozen,
-    rate_of,
-)
-from edropout.study._tuning import tune
+from edropout.study._arguments import design_from_json
+from edropout.study._design import TUNED, Design, Key, Point
+from edropout.study._findings import Study
+from edropout.study._fingerprints import Fingerprint, fingerprint_from_json
+from edropout.study._places import STAGES, Places, key_of
 
 PLOTS = ("verdict", "curves", "step_sizes", "evolution")
 GAINS = "gains"
-_STAGES = {"tuning": "validation", "final": "test"}
 _OUTPUTS = (
     *(f"summary.{kind}" for kind in ("md", "json", "csv")),
     *(f"{name}.p[dn][fg]" for name in (*PLOTS, GAINS)),
-    *_STAGES,
     "sets",
     "run.json",
 )
-_MAX_NAME = 80
 
 
 def claim_collection(path: Path, settings: dict[str, Any]) -> None:
     """Start, or check, a folder that holds one study for each data set, under `sets/`."""
+    content = {"kind": "collection", "settings": settings}
     with locked(path, wait=True):
-        claim_folder(
-            path / "study.json", {"kind": "collection", "settings": settings}, _OUTPUTS, {}
-        )
+        claim_folder(path / "study.json", content, (*_OUTPUTS, *STAGES), {})
 
 
 class StudyFolder:
-    """`study.json`, and run folders under `tuning/ARM/` and `final/ARM/`."""
+    """`study.json`, and run folders under `tuning/ARM/` and `final/ARM/`.
+
+    A folder may start with runs that were made on their own. They must fit the study.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path, self.manifest = path, path / "study.json"
-        self._places: dict[Key, Path] = {}
+        self._places = Places(path)
 
-    def open(self, wanted: Study, *, write: bool) -> Study:
-        """Add what is wanted to the study that is here, if it is the same, and read its runs."""
-        if not write:
-            return self._with_runs(self._merged(wanted))
+    def described(self) -> Study:
+        """The study that is here, without its runs."""
+        stored = self._stored()
+        with reading(self.manifest):
+            kind = stored["kind"].removesuffix(" study")
+            notes = tuple(stored["notes"])
+            return Study(
+                design_from_json(stored["design"]),
+                Identity(dict(stored["settings"]), dict(stored["data"]), kind),
+                metrics_from_json(stored["metrics"]),
+                Wording(stored["title"], notes, stored["method"], stored["withheld"]),
+            )
+
+    def read(self) -> Study:
+        return self._with_runs(self.described())
+
+    def fingerprint(self) -> Fingerprint | None:
+        """That of the code which did the work here. None if there is no work, or no record."""
+        if not (self.manifest.exists() and self._arms_with_work(self.described().design)):
+            return None
+        with reading(self.manifest):
+            stored = self._stored()["fingerprint"]
+            return stored and fingerprint_from_json(stored)
+
+    def joined(self, wanted: Study) -> Study:
+        """The study that is here, with what is wanted added to it. Nothing is written."""
+        if not self.manifest.exists():
+            return self._with_runs(wanted)
+        stored = self.described()
+        changes = differences_from(_as_json(stored), _as_json(wanted), wanted.identity.defaults)
+        arms = self._arms_with_work(stored.design)
+        self._refuse([*changes, *_changes_of_arms(stored.design, wanted.design, arms)])
+        design = wanted.design.added_to(stored.design, self._proven_values(stored.design))
+        return self._with_runs(replace(wanted, design=design))
+
+    def claim(self, wanted: Study, fingerprint: Fingerprint | None = None) -> Study:
+        """Join the study that is here and record that, unless the code has changed."""
         with locked(self.path, wait=True):
-            study = self._with_runs(self._merged(wanted))
-            content = study.about.as_json() | {"design": asdict(study.design)}
+            study = self.joined(wanted)
+            if fingerprint and (stored := self.fingerprint()):
+                self._refuse(fingerprint.changes_from(stored, self._arms_with_work(study.design)))
+                fingerprint = fingerprint.added_to(stored)
+            kept = asdict(fingerprint) if fingerprint else self._stored()["fingerprint"]
+            content = _as_json(study) | {"fingerprint": kept}
             try:
                 json.dumps(content)
             except TypeError as error:
                 raise InputError(
-                    f"The grid cannot be stored ({error}). Give it names for train to look up."
+                    f"The settings cannot be stored ({error}). Give them names for train to "
+                    "look up."
                 ) from None
             if self.manifest.exists():
                 write_json(self.manifest, {"format": FORMAT, **content})
             else:
-                claim_folder(self.manifest, content, _OUTPUTS, {})
+                foreign = () if study.started else STAGES
+                claim_folder(self.manifest, content, (*_OUTPUTS, *foreign), {})
         return study
 
-    def read(self) -> Study:
-        return self._with_runs(self._stored())
-
-    def place(self, study: Study, key: Key) -> Path:
-        """The run's folder. A final run at the pick is `seed-N`; others there move aside."""
-        arm = _as_name(key.arm)
-        if key.split == "validation":
-            if key not in self._places:
-                path = self.path / "tuning" / arm / _tuning_name(key)
-                taken = path in self._places.values()
-                self._places[key] = path.with_name(f"{path.name}-{digest(key)}") if taken else path
-            return self._places[key]
-        home = self.path / "final" / arm / f"seed-{key.seed}"
-        if key.point != tune(study.design, key.arm, study.results).pick:
-            return self._places.get(key) or Path(f"{home}-{digest(key.point)}")
+    def replace_fingerprint(self, fingerprint: Fingerprint) -> None:
         with locked(self.path, wait=True):
-            if RunFolder(home).started:
-                if (there := _key_of(study.design, home, RunFolder(home).request())) == key:
-                    return home
-                with locked(home, wait=True):
-                    self._places[there] = home.rename(f"{home}-{digest(there.point)}")
-            if self._places.get(key, home) != home:
-                self._places[key].rename(home)
-        self._places[key] = home
-        return home
+            stored = self._stored()
+            functions = stored["fingerprint"]["functions"]
+            stored["fingerprint"] = asdict(replace(fingerprint, functions=functions))
+            write_json(self.manifest, stored)
 
-    def _merged(self, wanted: Study) -> Study:
-        if not self.manifest.exists():
-            return wanted
-        stored = read_stored(self.manifest)
-        with reading(self.manifest):
-            differences = differences_from(stored, wanted.about.as_json(), wanted.about.defaults)
-        if differences:
-            raise InputError(
-                f"{self.path} was started with other settings: {'; '.join(differences)}. "
-                "Repeat the first command to resume it, or choose another folder."
-            )
-        return replace(wanted, design=wanted.design.added_to(self._stored().design))
+    def place(self, design: Design, key: Key, pick: Point | None) -> Path:
+        return self._places.place(design, key, pick)
 
-    def _stored(self) -> Study:
+    def _stored(self) -> dict[str, Any]:
         stored = read_stored(self.manifest, ("kind", "settings", "data", "method"))
         with reading(self.manifest):
-            if stored["format"] == 1:
-                stored = self._from_format_1(stored)
-            shared = stored["kind"], dict(stored["settings"]), dict(stored["data"])
-            words = {name: stored[name] for name in ("title", "method", "withheld")}
-            about = About(*shared, notes=tuple(stored["notes"]), **words)
-            design = Design(**{name: stored["design"][name] for name in Design.__annotations__})
-            grid, claims = check_grid(design.grid), check_claims(design.claims)
-            return Study(about, replace(design, arms=dict(design.arms), grid=grid, claims=claims))
+            return upgraded_study(stored, self.path)
 
-    def _from_format_1(self, stored: dict[str, Any]) -> dict[str, Any]:
-        """It had one grid of step sizes, run once each, and knew its arms only by their folders."""
-        settings, known = dict(stored["settings"]), NETWORK_ARMS | LINEAR_ARMS
-        grid = {"learning_rate": settings.pop("learning_rates"), "rate": [settings["rate"]]}
-        found = {path.parent.name: path for path in self._run_folders()}
-        arms = {name: rate_of(arm) for name, arm in known.items() if name in found}
-        for name in found.keys() - known:
-            arms[name] = RunFolder(found[name]).request().settings["rate"]
-        design = Design(arms, grid, CLAIMS, "standard", False, (), ties_to_smallest=True)
-        words = {"title": About.title, "notes": (), "withheld": None}
-        return stored | words | {"settings": settings, "design": asdict(design)}
+    def _refuse(self, changes: list[str]) -> None:
+        if changes:
+            raise InputError(
+                f"{self.path} holds another experiment: {'; '.join(changes)}. "
+                "Undo that to resume it, or choose another folder."
+            )
 
-    def _run_folders(self) -> list[Path]:
-        patterns = (f"{stage}/*/*/{name}.json" for stage in _STAGES for name in ("run", "result"))
-        return sorted({path.parent for pattern in patterns for path in self.path.glob(pattern)})
+    def _runs(self, design: Design) -> Iterator[tuple[Key, RunFolder, Request]]:
+        patterns = (f"{stage}/*/*/{name}.json" for stage in STAGES for name in ("run", "result"))
+        paths = {path.parent for pattern in patterns for path in self.path.glob(pattern)}
+        for run in map(RunFolder, sorted(paths)):
+            request = run.request()
+            yield key_of(design, run.path, request), run, request
+
+    def _arms_with_work(self, design: Design) -> set[str]:
+        return {key.arm for key, run, _ in self._runs(design) if run.holds_work}
+
+    def _proven_values(self, design: Design) -> set[tuple[str, Any]]:
+        """The settings' values that have a finished run, and that made no run raise."""
+        finished, suspect = set[tuple[str, Any]](), set[tuple[str, Any]]()
+        for key, run, _ in self._runs(design):
+            if (run.path / "result.json").exists():
+                finished.update(key.point)
+            elif run.failed:
+                suspect.update(key.point)
+        return finished - suspect
 
     def _with_runs(self, study: Study) -> Study:
-        results, self._places = {}, {}
-        for path in self._run_folders() if self.manifest.exists() else []:
-            request = RunFolder(path).request()
-            key = _key_of(study.design, path, request)
-            _refuse_stranger(study, path, key, request)
+        results, self._places = {}, Places(self.path)
+        for key, run, request in self._runs(study.design):
+            _refuse_stranger(study, run.path, key, request)
             if key not in results:
-                self._places[key] = path
-                if result := RunFolder(path).result():
+                self._places.note(key, run.path)
+                if result := run.result():
+                    if result.request.settings != request.settings:
+                        key = key_of(study.design, run.path, result.request)
                     results[key] = result
-        return replace(study, results=results, started=frozenset(self._places))
+        return replace(study, results=results, started=self._places.keys())
 
 
-def _key_of(design: Design, path: Path, request: Request) -> Key:
-    settings = request.settings
-    arm = settings["dropout"] if request.kind == "custom" else path.parent.name
-    if arm not in design.arms:
+def _as_json(study: Study) -> dict[str, Any]:
+    identity, wording = study.identity, study.wording
+    return {
+        "kind": f"{identity.kind} study",
+        "settings": _through_json(identity.settings),
+        "data": dict(identity.data),
+        "title": wording.title,
+        "notes": wording.notes,
+        "method": wording.focus,
+        "withheld": wording.withheld,
+        "metrics": asdict(study.metrics),
+        "design": asdict(study.design),
+    }
+
+
+def _through_json(settings: Any) -> dict[str, Any]:
+    """As they will be read back, so that a tuple equals its stored list."""
+    try:
+        return json.loads(json.dumps(dict(settings)))
+    except TypeError as error:
         raise InputError(
-            f"{path} is a run of {arm!r}, which is no arm of this study. Move it away, or add the "
-            "arm first."
-        )
-    point = tuple((name, frozen(settings[name])) for name in design.axes(arm) if name in settings)
-    return Key(arm, _STAGES[path.parents[1].name], settings["seed"], point)
+            f"The task's identity cannot be stored ({error}). Keep to text, numbers and lists."
+        ) from None
+
+
+def _changes_of_arms(stored: Design, wanted: Design, arms: Collection[str]) -> Iterator[str]:
+    for arm in wanted.arms.keys() & set(arms):
+        before, now = stored.methods.get(arm, wanted.methods[arm]), wanted.methods[arm]
+        if before != now:
+            yield f"the arm {arm!r} was {before or 'a function'}, now {now or 'a function'}"
+        own_before, own_now = (each.arm_settings.get(arm, {}) for each in (stored, wanted))
+        if own_before != own_now:
+            yield f"the arm {arm!r} had the settings {own_before}, now {own_now}"
 
 
 def _refuse_stranger(study: Study, path: Path, key: Key, request: Request) -> None:
     """Check that the run is this study's, as it may not be after folders are merged."""
-    shared = {"split": key.split, **study.about.settings}
-    if study.design.arms[key.arm] == TUNED:
-        shared["dropout"] = key.arm
+    design, settings = study.design, request.settings
+    varied = {"rate", *design.axes(key.arm), *design.grid}
     if key.split == "test":
-        shared["validation"] = 0
-    varied = {"rate", *study.design.grid}
-    wanted = {
-        "kind": study.about.kind.removesuffix(" study"),
-        "settings": {k: v for k, v in shared.items() if k in request.settings and k not in varied},
-        "data": study.about.data,
+        varied.add("validation")
+    shared = {
+        name: value
+        for name, value in _through_json(study.identity.settings).items()
+        if name in settings and name not in varied
     }
-    if differences := differences_from(request.as_json(), wanted, {}):
+    wanted = {"kind": study.identity.kind, "settings": shared, "data": study.identity.data}
+    differences = differences_from(request.identity_as_json(), wanted, {})
+    if request.split != key.split:
+        differences.append(f"split was {request.split!r}, now {key.split!r}")
+    method_is_known = key.arm in design.methods or design.arms[key.arm] == TUNED
+    if method_is_known and settings["dropout"] not in (key.arm, design.methods.get(key.arm)):
+        differences.append(f"dropout was {settings['dropout']!r}, now {key.arm!r}")
+    if differences:
         raise InputError(
             f"{path} is not a run of this study: {'; '.join(differences)}. "
             "Move it away, and repeat the study's command."
         )
-
-
-def _tuning_name(key: Key) -> str:
-    parts = [
-        f"{'step' if name == 'learning_rate' else name}-{value}"
-        for name, value in (*key.point, ("seed", key.seed))
-        if (name, value) not in (("rate", DEFAULT_RATE), ("seed", 0))
-    ]
-    return _as_name("_".join(parts) or "default")
-
-
-def _as_name(text: str) -> str:
-    """A file name that no other text has, even where letter case is ignored."""
-    name = re.sub(r"[^a-z0-9._+-]|^\.|\.$", "_", text)[:_MAX_NAME]
-    return name if name == text else f"{name}-{digest(text)}"

@@ -131,7 +131,7 @@ def _rank(design: Design, axes: _Axes, point: Point, runs: list[Result]) -> tupl
     if error == math.inf:  # the likeliest cure lies toward smaller values
         return error, [value for _, value in point if is_number(value)], digest(point)
     losses = (run.metrics[-1].get("loss", run.metrics[-1].get("validation_loss")) for run in runs)
-    loss = statistics.fmean(value or 0 for value in losses)
+    loss = statistics.fmean(value if is_number(value) else 0 for value in losses)
     area = statistics.fmean(statistics.fmean(run.errors) for run in runs)
     return (
         *(float(f"{x:.12g}") for x in (error, loss, area)),
@@ -147,8 +147,8 @@ def _edges(axes: _Axes, point: Point) -> tuple[str, ...]:
         name
         for name, value in point
         if len(axes[name]) > 1
-        and all(map(is_number, axes[name]))
         and value in (axes[name][0], axes[name][-1])
+        and all(map(is_number, axes[name]))
         and value != 0
         and (name != "rate" or (value > low if value == axes[name][0] else value < high))
     )

@@ -1,29 +1,19 @@
-"""The training loop: for a user's Flax model, the paper's networks and the linear model."""
+"""The training loop: for your own Flax model, the paper's networks and the linear model."""
 
-from edropout.training._linear import LinearSettings, run_linear, split_rows, train_linear
-from edropout.training._loop import OnStep, run
-from edropout.training._make_train import make_train
-from edropout.training._network import build_network, network_problem, train_network
+from edropout.training._builtin._linear import (
+    LinearSettings,
+    LinearTask,
+    run_linear,
+    split_rows,
+    train_linear,
+)
+from edropout.training._builtin._network import build_network, network_problem
+from edropout.training._builtin._network_task import NetworkTask, Watch, images_for, train_network
+from edropout.training._builtin._settings import Settings
+from edropout.training._builtin._trained import TrainedModel, load_model
+from edropout.training._custom._make_train import make_train
+from edropout.training._loop import OnStep
 from edropout.training._processes import from_first
-from edropout.training._settings import Settings
-from edropout.training._trained import TrainedModel, load_model
 from edropout.training._trainer import Trainer
 
-# The supported interface is in docs/api.md. The other names serve the packages above this one.
-__all__ = [
-    "LinearSettings",
-    "OnStep",
-    "Settings",
-    "TrainedModel",
-    "Trainer",
-    "build_network",
-    "from_first",
-    "load_model",
-    "make_train",
-    "network_problem",
-    "run",
-    "run_linear",
-    "split_rows",
-    "train_linear",
-    "train_network",
-]
+__all__ = ["TrainedModel", "load_model", "make_train"]

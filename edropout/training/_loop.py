@@ -64,9 +64,7 @@ def run(
                 progress.timed_seconds += time.perf_counter() - before
             compiled = True
             if trainer.step == due and not diverged_at:
-                if line := trainer.evaluate(
-                    progress.metrics[-1]["step"] if progress.metrics else 0
-                ):
+                if line := trainer.evaluate(progress.metrics[-1] if progress.metrics else None):
                     progress.metrics.append(line)
                     yield line
                 else:
@@ -93,24 +91,11 @@ def run(
         yield {"step": diverged_at, f"{problem.prefix}error": math.nan}
 
 
-def read_checkpoint(folder: Path) -> tuple[dict[str, Any], dict[str, Any]] | None:
-    """The latest arrays and progress, with the arrays named as `Trainer.snapshot` names them."""
-    if (checkpoint := load_checkpoint(folder)) is None or checkpoint[1]["format"] > 1:
-        return checkpoint
-    arrays, progress = checkpoint
-    statistics = arrays.pop("batch_stats")
-    arrays["model_state"] = {"batch_stats": statistics} if statistics else {}
-    if "velocity" in arrays:
-        leaves = jax.tree.leaves(arrays.pop("velocity"))
-        arrays["opt_state"] = {str(place): leaf for place, leaf in enumerate(leaves)}
-    return arrays, progress
-
-
 def _resume(trainer: Trainer, folder: Path | None) -> _Progress:
     arrays: dict[str, Any] = {}
 
     def read() -> dict[str, Any] | None:
-        if not (folder and (checkpoint := read_checkpoint(folder))):
+        if not (folder and (checkpoint := load_checkpoint(folder))):
             return None
         arrays.update(checkpoint[0])
         return checkpoint[1]

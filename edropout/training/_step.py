@@ -10,12 +10,17 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from edropout._errors import InputError
 from edropout.training._layout import Layout
 from edropout.training._models import Model
 
-_WEIGHTS, _ORDER, _STEPS = range(3)
+_WEIGHTS, ORDER, _STEPS = range(3)
+PADDING = -1
+"""The index that fills up the last batch of the scored data."""
 
-Constants = Mapping[str, Array]
+Constants = Mapping[str, Any]
+Scores = Callable[[Array, Array], tuple[Array, Array]]
+Counted = Callable[[Any, Any], Any]
 
 
 class State(NamedTuple):
@@ -32,7 +37,7 @@ class State(NamedTuple):
 class Inputs(NamedTuple):
     """What stays on the device for a whole run. As arguments, they need no new compilation."""
 
-    x: Array
+    x: Any
     y: Array
     seed: Array
     constants: Constants
@@ -40,7 +45,6 @@ class Inputs(NamedTuple):
 
 class Programs(NamedTuple):
     initial_state: Callable[..., State]
-    shuffle: Callable[..., Array]
     step: Callable[..., State]
     steps: Callable[..., State]
     score: Callable[..., Any]
@@ -56,18 +60,23 @@ class Learner:
     """Initialises, trains and scores a model. All randomness follows from the seed and step.
 
     Attributes:
+        model: builds the model, which may depend on constants such as the rate.
         optimizer: the update rule in force at a step.
         scores: each example's loss and error, from the outputs and the targets.
+        counted: from the examples and targets to a mask of the targets that are no padding.
         prepare: from stored examples to the model's input; with a key, for training.
+        optimizer_needs_loss: whether the rule also takes the loss, as a line search does.
         loops_on_cpu: whether a CPU should take many steps in one call, as an accelerator does.
     """
 
-    model: Model
+    model: Callable[[Constants], Model]
     optimizer: Callable[[Array, Constants], optax.GradientTransformation]
     batch_size: int
     layout: Layout
-    scores: Callable[[Array, Array], tuple[Array, Array]] = classification_scores
-    prepare: Callable[[Array, Constants, Array | None], Array] = lambda x, constants, key: x
+    scores: Scores = classification_scores
+    counted: Counted | None = None
+    prepare: Callable[[Any, Constants, Array | None], Any] = lambda x, constants, key: x
+    optimizer_needs_loss: bool = False
     loops_on_cpu: bool = False
 
     @functools.cached_property
@@ -75,40 +84,39 @@ class Learner:
         compile = self.layout.compile
         return Programs(
             compile(self.initial_state),
-            compile(self.shuffle),
             compile(self.step, donate=(0,)),
             compile(self.steps, donate=(0,)),
             compile(self.score),
         )
 
     def initial_state(self, inputs: Inputs) -> State:
-        example = self.prepare(inputs.x[:1], inputs.constants, None)
-        params, model_state = self.model.init(_key(inputs, _WEIGHTS), example)
+        example = self.prepare(_rows(inputs.x, slice(1)), inputs.constants, None)
+        model = self.model(inputs.constants)
+        params, model_state = model.init(key_for(inputs.seed, _WEIGHTS), example)
         start = jnp.int32(0)
         opt_state = self.optimizer(start, inputs.constants).init(params)
         return State(start, params, model_state, opt_state, jnp.zeros(2, jnp.float32), start)
 
-    def shuffle(self, inputs: Inputs, epoch: Array) -> Array:
-        """The epoch's batches, as rows of indices. The remainder sits this epoch out."""
-        key = jax.random.fold_in(_key(inputs, _ORDER), epoch)
-        count, size = len(inputs.y), self.batch_size
-        return jax.random.permutation(key, count)[: count - count % size].reshape(-1, size)
-
-    def step(self, state: State, inputs: Inputs, batches: Array) -> State:
-        layout = self.layout
-        input_key, mask_key = jax.random.split(jax.random.fold_in(_key(inputs, _STEPS), state.step))
-        indices = layout.own_part(batches[state.step % len(batches)])
-        x = self.prepare(inputs.x[indices], inputs.constants, input_key)
+    def step(self, state: State, inputs: Inputs, batch: Array) -> State:
+        """Train on the rows whose indices are in `batch`."""
+        layout, model = self.layout, self.model(inputs.constants)
+        key = jax.random.fold_in(key_for(inputs.seed, _STEPS), state.step)
+        input_key, mask_key = jax.random.split(key)
+        x, y = _rows((inputs.x, inputs.y), layout.own_part(batch))
+        x = self.prepare(x, inputs.constants, input_key)
 
         def loss_of(params: Any) -> tuple[Array, tuple[Array, Any]]:
-            outputs, kept = self.model.train(params, state.model_state, x, layout.own_key(mask_key))
-            scores = self._loss_and_error(outputs, inputs.y[indices]).mean(0)
+            outputs, kept = model.train(params, state.model_state, x, layout.own_key(mask_key))
+            means = self._weighed_scores(outputs, x, y).mean(0)
+            scores = means[:2] if self.counted is None else means[:2] / jnp.maximum(means[2], 1e-30)
             return scores[0], (scores, kept)
 
         gradients, (scores, model_state) = jax.grad(loss_of, has_aux=True)(state.params)
         gradients, scores = layout.average((gradients, scores))
-        optimizer = self.optimizer(state.step, inputs.constants)
-        updates, opt_state = optimizer.update(gradients, state.opt_state, state.params)
+        optimizer, more = self.optimizer(state.step, inputs.constants), {}
+        if self.optimizer_needs_loss:
+            more = {"value": scores[0], "grad": gradients, "value_fn": lambda p: loss_of(p)[0]}
+        updates, opt_state = optimizer.update(gradients, state.opt_state, state.params, **more)
         newly_diverged = (state.diverged_at == 0) & ~jnp.isfinite(scores[0])
         return State(
             step=state.step + 1,
@@ -120,25 +128,40 @@ class Learner:
         )
 
     def steps(self, state: State, inputs: Inputs, batches: Array, count: Array) -> State:
-        """Take several steps within one epoch without returning to Python."""
-        return lax.fori_loop(0, count, lambda _, state: self.step(state, inputs, batches), state)
+        """Train on the first `count` batches without returning to Python."""
+        return lax.fori_loop(0, count, lambda i, now: self.step(now, inputs, batches[i]), state)
 
-    def score(self, state: State, inputs: Inputs, indices: Array) -> tuple[Array, Array]:
-        """Sum the loss and errors, and the dropout's squared input. Past the end is padding."""
-        indices = self.layout.own_part(indices)
-        real = (indices < len(inputs.y))[:, None]
-        indices = jnp.minimum(indices, len(inputs.y) - 1)
-        x = self.prepare(inputs.x[indices], inputs.constants, None)
-        outputs, features = self.model.predict(state.params, state.model_state, x)
-        scores = self._loss_and_error(outputs, inputs.y[indices])
+    def score(self, state: State, inputs: Inputs, batch: Array) -> tuple[Array, Array]:
+        """Sum the rows' losses, errors and weights, and the squares of the dropout's input."""
+        batch = self.layout.own_part(batch)
+        real = (batch != PADDING)[:, None]
+        x, y = _rows((inputs.x, inputs.y), jnp.maximum(batch, 0))
+        x = self.prepare(x, inputs.constants, None)
+        outputs, features = self.model(inputs.constants).predict(state.params, state.model_state, x)
+        scores = self._weighed_scores(outputs, x, y)
         squares = jnp.zeros(real.shape) if features is None else features.astype(jnp.float32) ** 2
         return self.layout.add_up((scores.sum(0, where=real), squares.sum(0, where=real)))
 
-    def _loss_and_error(self, outputs: Array, targets: Array) -> Array:
-        """A row for each example, averaged over its tokens or outputs if it has several."""
-        parts = (part.reshape(len(targets), -1) for part in self.scores(outputs, targets))
-        return jnp.stack([part.astype(jnp.float32).mean(1) for part in parts], axis=1)
+    def _weighed_scores(self, outputs: Array, x: Any, y: Array) -> Array:
+        """A row for each example: its loss, its error, and the share of its targets that count.
+
+        The first two are means over all of its targets, in which padding counts as 0.
+        """
+        counts = jnp.ones(len(y), bool) if self.counted is None else self.counted(x, y)
+        counts = jnp.asarray(counts, bool).reshape(len(y), -1, 1)
+        parts = [part.astype(jnp.float32) for part in self.scores(outputs, y)]
+        if any(part.size % counts.size for part in parts):
+            raise InputError(
+                f"where marks {counts.shape[1]} targets in each row, but the scores have shape "
+                f"{parts[0].shape}. It must give one value for each score."
+            )
+        kept = (jnp.where(counts, part.reshape(*counts.shape[:2], -1), 0) for part in parts)
+        return jnp.stack([part.mean((1, 2), jnp.float32) for part in (*kept, counts)], axis=1)
 
 
-def _key(inputs: Inputs, purpose: int) -> Array:
-    return jax.random.fold_in(jax.random.key(inputs.seed), purpose)
+def key_for(seed: Array, purpose: int) -> Array:
+    return jax.random.fold_in(jax.random.key(seed), purpose)
+
+
+def _rows(tree: Any, rows: Array | slice) -> Any:
+    return jax.tree.map(lambda leaf: leaf[rows], tree)

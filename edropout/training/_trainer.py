@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,10 +11,14 @@ from flax import serialization
 
 from edropout._errors import InputError
 from edropout.runs import Line
-from edropout.training._step import Inputs, Learner, State
+from edropout.training._batches import Batches
+from edropout.training._step import PADDING, Inputs, Learner, State
 
 _STEPS_PER_LOOP = 200
-_SCORED_PER_DEVICE = {True: 128, False: 1024}
+_SCORED_PER_CPU, _SCORED_PER_ACCELERATOR = 128, 1024
+
+Pair = tuple[Any, np.ndarray]
+"""Examples, as a pytree of arrays, and their targets."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,16 +26,18 @@ class Problem:
     """Everything that decides a run.
 
     Attributes:
-        train, scored: pairs of examples and targets.
         constants: the learner's traced arguments, such as the step size.
         prefix: goes before "loss" and "error" in the metrics.
         describe: more metrics, from the second moments of the dropout's input.
         kept: what a checkpoint must also hold for the model to be used later.
+        stop_on: for early stopping. The run's scores are those at its least error on this data.
+        capacity: the rows to pad the training data and the scored data to. Problems with the same
+            learner and capacity share their compiled programs.
     """
 
     learner: Learner
-    train: tuple[np.ndarray, np.ndarray]
-    scored: tuple[np.ndarray, np.ndarray]
+    train: Pair
+    scored: Pair
     seed: int
     steps: int
     evaluations: int
@@ -39,32 +45,47 @@ class Problem:
     prefix: str = ""
     describe: Callable[[np.ndarray], Line] = lambda moments: {}
     kept: Mapping[str, Any] = field(default_factory=dict)
+    stop_on: Pair | None = None
+    capacity: tuple[int, int] = (0, 0)
+
+    def __post_init__(self) -> None:
+        devices, batch_size = len(self.learner.layout.devices), self.learner.batch_size
+        if batch_size % devices:
+            raise InputError(
+                f"A batch of {batch_size} does not divide among {devices} devices. "
+                f"Use --batch-size {math.ceil(batch_size / devices) * devices}."
+            )
+
+
+class _HeldOut(NamedTuple):
+    """Data to score, and its rows in batches. Both are on the devices."""
+
+    inputs: Inputs
+    batches: list[Any]
 
 
 class Trainer:
     """Trains step by step."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.layout = problem, problem.learner.layout
-        count, batch_size = len(self.layout.devices), problem.learner.batch_size
-        if batch_size % count:
-            raise InputError(
-                f"A batch of {batch_size} does not divide among {count} devices. "
-                f"Use --batch-size {math.ceil(batch_size / count) * count}."
-            )
-        on_cpu = self.layout.devices[0].platform == "cpu"
-        self.steps_per_call = _STEPS_PER_LOOP if problem.learner.loops_on_cpu or not on_cpu else 1
-        self._scored_at_once = count * min(
-            _SCORED_PER_DEVICE[on_cpu], math.ceil(len(problem.scored[1]) / count)
+        learner = problem.learner
+        self.problem, self.layout, self._programs = problem, learner.layout, learner.programs
+        devices, on_cpu = len(self.layout.devices), self.layout.devices[0].platform == "cpu"
+        self.steps_per_call = _STEPS_PER_LOOP if learner.loops_on_cpu or not on_cpu else 1
+        self.scored_at_once = devices * min(
+            _SCORED_PER_CPU if on_cpu else _SCORED_PER_ACCELERATOR,
+            math.ceil(max(len(problem.scored[1]), problem.capacity[1]) / devices),
         )
-        self._programs = problem.learner.programs
-        self.inputs, self._scored = (
-            Inputs(*self.layout.to_devices((*pair, np.int32(problem.seed), problem.constants)))
-            for pair in (problem.train, problem.scored)
+        self._seed_and_constants = self.layout.to_devices(
+            (np.int32(problem.seed), problem.constants)
         )
+        self.inputs = self._inputs(problem.train, problem.capacity[0])
+        self._scored = self._stop_on = self._held_out(problem.scored)
+        if problem.stop_on is not None and problem.stop_on is not problem.scored:
+            self._stop_on = self._held_out(problem.stop_on)
+        self._batches = Batches(problem.seed, len(problem.train[1]), learner.batch_size)
         self.state = self._programs.initial_state(self.inputs)
         self.step = 0
-        self._epoch = -1
 
     def snapshot(self) -> dict[str, Any]:
         """The state, as nested dicts of NumPy arrays."""
@@ -78,51 +99,74 @@ class Trainer:
 
     def advance(self, until: int) -> int:
         """Take at least one step toward `until`. Return the first step that diverged, or 0."""
-        per_epoch = len(self.problem.train[1]) // self.problem.learner.batch_size
-        epoch, position = divmod(self.step, per_epoch)
-        if epoch != self._epoch:
-            self._epoch = epoch
-            self._batches = self._programs.shuffle(self.inputs, self._number(epoch))
-        count = min(until - self.step, per_epoch - position, self.steps_per_call)
-        arguments = (self.state, self.inputs, self._batches)
+        batches = self._batches.starting_at(self.step, min(until - self.step, self.steps_per_call))
         if self.steps_per_call == 1:
-            self.state = self._programs.step(*arguments)
+            rows = self.layout.to_devices(batches[0])
+            self.state = self._programs.step(self.state, self.inputs, rows)
         else:
-            self.state = self._programs.steps(*arguments, self._number(count))
-        self.step += count
+            schedule = _padded(batches, self.steps_per_call), np.int32(len(batches))
+            on_devices = self.layout.to_devices(schedule)
+            self.state = self._programs.steps(self.state, self.inputs, *on_devices)
+        self.step += len(batches)
         return int(self.layout.to_host(self.state.diverged_at))
 
-    def evaluate(self, last_evaluated: int) -> Line | None:
-        """Return a line of metrics and start a new training average; None if it is not finite."""
-        count, prefix = len(self.problem.scored[1]), self.problem.prefix
-        sums = self.layout.to_host([self.score(start) for start in self.scoring_starts])
-        (loss, error), moments = (
-            np.sum(part, 0, float) / count for part in zip(*sums, strict=True)
-        )
-        if not np.isfinite([loss, error, *moments]).all():
+    def evaluate(self, previous: Line | None) -> Line | None:
+        """Return a line of metrics and start a new training average. None means not finite."""
+        scores = self._scores(self._stop_on)
+        if scores and self.problem.stop_on is not None:
+            scores = self._at_best_step(scores, previous)
+        if not scores:
             return None
-        totals = self.layout.to_host(self.state.totals).astype(float) / (self.step - last_evaluated)
+        steps = self.step - (previous["step"] if previous else 0)
+        loss, error = self.layout.to_host(self.state.totals).astype(float) / steps
         self.state = self.state._replace(totals=self.layout.to_devices(np.zeros(2, np.float32)))
-        return {
-            "step": self.step,
-            "train_loss": float(totals[0]),
-            "train_error": float(totals[1]),
-            f"{prefix}loss": float(loss),
-            f"{prefix}error": float(error),
-            **self.problem.describe(moments),
-        }
+        return {"step": self.step, "train_loss": float(loss), "train_error": float(error), **scores}
 
-    @property
-    def scoring_starts(self) -> range:
-        return range(0, len(self.problem.scored[1]), self._scored_at_once)
+    def score_one_batch(self) -> Any:
+        """Start scoring, for those who time it."""
+        return self._programs.score(self.state, self._scored.inputs, self._scored.batches[0])
 
-    def score(self, start: int) -> Any:
-        """Start scoring one batch of the held-out examples."""
-        indices = np.arange(start, start + self._scored_at_once, dtype=np.int32)
-        return self._programs.score(self.state, self._scored, self.layout.to_devices(indices))
+    def _scores(self, data: _HeldOut) -> Line | None:
+        parts = [self._programs.score(self.state, data.inputs, rows) for rows in data.batches]
+        (loss, error, count), squares = (
+            np.sum(part, 0, float) for part in zip(*self.layout.to_host(parts), strict=True)
+        )
+        if not np.isfinite([loss, error, *squares]).all():
+            return None
+        if not count:
+            raise InputError("where leaves none of the scored targets. Mark real ones as True.")
+        prefix = self.problem.prefix
+        means = {f"{prefix}loss": float(loss / count), f"{prefix}error": float(error / count)}
+        return {**means, **self.problem.describe(squares / count)}
 
-    def _number(self, value: int) -> Any:
-        return self.layout.to_devices(np.int32(value))
+    def _at_best_step(self, watched: Line, previous: Line | None) -> Line | None:
+        """The scores at the step with the least validation error so far."""
+        error = watched[f"{self.problem.prefix}error"]
+        if previous and previous["best_validation_error"] <= error:
+            best = {name: previous[name] for name in (*watched, "best_step", "best_validation_error")}
+        else:
+            scores = watched if self._scored is self._stop_on else self._scores(self._scored)
+            if not scores:
+                return None
+            best = {**scores, "best_step": self.step, "best_validation_error": error}
+        return best | {"validation_error": error}
+
+    def _inputs(self, pair: Pair, capacity: int) -> Inputs:
+        x, y = self.layout.to_devices(jax.tree.map(lambda leaf: _padded(leaf, capacity), (*pair,)))
+        return Inputs(x, y, *self._seed_and_constants)
+
+    def _held_out(self, pair: Pair) -> _HeldOut:
+        count, size = len(pair[1]), self.scored_at_once
+        rows = np.arange(math.ceil(count / size) * size, dtype=np.int32)
+        batches = list(np.where(rows < count, rows, np.int32(PADDING)).reshape(-1, size))
+        inputs = self._inputs(pair, self.problem.capacity[1])
+        return _HeldOut(inputs, self.layout.to_devices(batches))
+
+
+def _padded(array: np.ndarray, rows: int) -> np.ndarray:
+    if len(array) >= rows:
+        return array
+    return np.concatenate([array, np.zeros((rows - len(array), *array.shape[1:]), array.dtype)])
 
 
 def _flat_optimizer(state: State) -> State:

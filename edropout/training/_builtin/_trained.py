@@ -9,11 +9,10 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from edropout._errors import InputError
-from edropout.runs import RunFolder, read_stored
-from edropout.training._images import centred, resize
-from edropout.training._loop import read_checkpoint
-from edropout.training._network import build_network
-from edropout.training._settings import Settings
+from edropout.runs import RunFolder, load_checkpoint, read_stored
+from edropout.training._builtin._images import centred, resize
+from edropout.training._builtin._network import build_network
+from edropout.training._builtin._settings import Settings
 
 _BATCH = 128
 
@@ -37,7 +36,8 @@ class TrainedModel:
         network = build_network(settings, self._classes)
 
         def probabilities(variables: Any, images: jax.Array, means: jax.Array) -> jax.Array:
-            logits: Any = network.apply(variables, centred(images, means, network.table.side))
+            pixels = centred(images, means, network.table.side) * (settings.pixel_max / 255)
+            logits: Any = network.apply(variables, pixels)
             return jax.nn.softmax(logits)
 
         self._probabilities = jax.jit(probabilities)
@@ -97,7 +97,7 @@ def load_model(folder: str | os.PathLike[str]) -> TrainedModel:
         raise InputError(f"The run in {folder} is unfinished. Repeat its command to finish it.")
     if read_stored(run.path / "result.json", ("diverged",))["diverged"]:
         raise InputError(f"The run in {folder} diverged. Train again with a lower --learning-rate.")
-    if (checkpoint := read_checkpoint(run.path)) is None:
+    if (checkpoint := load_checkpoint(run.path)) is None:
         raise InputError(f"{folder} has lost its checkpoints folder. Restore it, or train again.")
     arrays, progress = checkpoint
     variables = {"params": arrays["params"], "batch_stats": {}} | arrays["model_state"]

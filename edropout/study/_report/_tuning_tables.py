@@ -2,23 +2,25 @@
 
 import statistics
 
-from edropout.study._analysis import ArmReport, Study
-from edropout.study._cells import (
+from edropout.runs import is_number
+from edropout.study._design import Point
+from edropout.study._findings import ArmReport, Study, curve_of
+from edropout.study._report._cells import (
     Arms,
     Row,
-    error_scale,
+    column_text,
     error_text,
     saving_text,
     setting_label,
     value_text,
+    with_unit,
 )
-from edropout.study._design import Point
-from edropout.study._statistics import nearly_final_error, step_saving
+from edropout.study._speed import nearly_final_error, step_saving
 
 
 def _side_by_side(study: Study, arms: Arms) -> tuple[ArmReport, ArmReport, str] | None:
-    """The baseline, the method and the setting that they were tuned over, if there is just one."""
-    baseline, method = (arms.get(n or "") for n in (study.design.baseline, study.about.method))
+    """The baseline, the arm in focus, and the setting that they were tuned over, if only one."""
+    baseline, method = (arms.get(n or "") for n in (study.design.baseline, study.wording.focus))
     if not (baseline and method):
         return None
     varied = [name for name, values in baseline.tuning.axes.items() if len(values) > 1]
@@ -26,7 +28,7 @@ def _side_by_side(study: Study, arms: Arms) -> tuple[ArmReport, ArmReport, str] 
 
 
 def equal_rows(study: Study, arms: Arms) -> list[Row]:
-    """The method beside the baseline at each point that both have tried."""
+    """The arm in focus beside the baseline at each point that both have tried."""
     if not (found := _side_by_side(study, arms)):
         return []
     shared = sorted(found[0].tuning.tried.keys() & found[1].tuning.tried)
@@ -57,14 +59,15 @@ def _tuning_row(
         )
     }
     for arm, run in ((baseline, usual), (method, own)):
-        cell = "diverged" if run.diverged else error_text(study, run.error)
-        row[f"{arm.name}{error_scale(study)[1]}"] = cell
-    sound, pairs = not (usual.diverged or own.diverged), [(own, usual)]
-    silent = [run.metrics[-1].get("silent") if sound else None for run in (usual, own)]
-    return row | {
-        "Gain, %": f"{100 * (1 - own.error / usual.error):z.1f}" if sound and usual.error else "-",
-        "Steps saved, %": saving_text(step_saving(pairs, nearly_final_error), pairs)
-        if sound
-        else "-",
-        "Silent, %": " and ".join(f"{100 * s:.0f}" for s in silent if s is not None) or "-",
-    }
+        cell = "diverged" if run.diverged else error_text(study.metrics, run.error)
+        row[with_unit(arm.name, study.metrics)] = cell
+    sound = not (usual.diverged or own.diverged)
+    saving = step_saving([(curve_of(own), curve_of(usual))], nearly_final_error) if sound else None
+    row["Gain, %"] = f"{100 * (1 - own.error / usual.error):z.1f}" if sound and usual.error else "-"
+    row["Steps saved, %"] = saving_text(saving, 1)
+    for column in study.metrics.columns:
+        if column.summary == "last":
+            values = [run.metrics[-1].get(column.key) for run in (usual, own) if sound]
+            cells = [column_text(column, float(v or 0)) for v in values if is_number(v)]
+            row[with_unit(column.label, column)] = " and ".join(cells) or "-"
+    return row

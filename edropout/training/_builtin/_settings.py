@@ -10,7 +10,7 @@ from edropout._errors import InputError
 from edropout.data import IMAGE_SOURCES
 from edropout.networks import TABLES
 from edropout.runs import check_settings, setting
-from edropout.training._optimizers import OPTIMIZERS, SCHEDULES
+from edropout.training._builtin._optimizers import OPTIMIZERS, SCHEDULES
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,9 @@ class Settings:
     initializer: str = setting("gaussian", "", "The initial weights.", words=("gaussian", "he"))
     activation: str = setting("relu", "", "The nonlinearity.", words=("relu", "sigmoid"))
     image_size: int = setting(28, "count", "The side that images are resized to before cropping.")
+    pixel_max: float = setting(
+        255.0, "positive", "Pixels run from 0 to this, before their mean is subtracted."
+    )
     shift: int = setting(0, "whole", "How many pixels a training crop may lie off centre.")
     flip: bool = setting(False, "flag", "Mirror half of the training images.")
     evaluations: int = setting(20, "count", "How many times the run is scored.")

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from edropout._errors import InputError
 from edropout.data import ImageData, Split, split_indices
-from edropout.training._settings import Settings
+from edropout.training._builtin._settings import Settings
 
 _RESIZED_AT_ONCE = 256
 

@@ -7,18 +7,20 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from edropout.study._text import RULE, Section, Table
+from edropout.study._report._notes import RULE
+from edropout.study._report._text import Section, Table
 
 
 def as_markdown(section: Section, plots: Sequence[str]) -> str:
     """`plots` are links, already quoted for a URL. The first goes with the answer."""
+    first, *others = map(_escape, section.answers)
     images = [f"![plot]({link})" for link in plots]
-    blocks = [f"# {_escape(section.title)}", *(f"**{_escape(x)}**" for x in section.answers)]
+    blocks = [f"# {_escape(section.title)}", f"**{first}**", *others]
     blocks += [*images[:1], "\n".join(f"- {_escape(line)}" for line in section.verdicts)]
     for table in section.tables:
         lines = [list(map(_escape, row)) for row in (table.header, *table.rows)]
         lines.insert(1, ["---"] * len(table.header))
-        blocks += [f"## {table.caption}", "\n".join(f"| {' | '.join(row)} |" for row in lines)]
+        blocks += [f"## {_escape(table.caption)}", "\n".join(f"| {' | '.join(row)} |" for row in lines)]
     blocks += ["## Notes", "\n".join(f"- {_escape(note)}" for note in section.notes), *images[1:]]
     return "\n\n".join(filter(None, blocks)) + "\n\n"
 
@@ -33,7 +35,8 @@ def as_html(section: Section) -> str:
 
     # The classes keep a notebook from reading dollar signs as formulas.
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><b>{tags("p", section.answers)}</b>'
+        f'<div class="tex2jax_ignore mathjax_ignore"><b>{tags("p", section.answers[:1])}</b>'
+        f"{tags('p', section.answers[1:])}"
         f"{''.join(map(table, section.tables))}<ul>{tags('li', section.verdicts)}</ul>"
         f"<details><summary>Notes</summary>{tags('p', [*section.notes, RULE])}</details></div>"
     )
@@ -52,8 +55,11 @@ def as_plain_text(section: Section) -> str:
 
 def as_csv(rows: Sequence[dict[str, Any]]) -> str:
     def cell(value: Any) -> Any:
-        """A spreadsheet would run text that starts as a formula does."""
-        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+@-]", value) else value
+        if not isinstance(value, str):
+            return value
+        # A line break would split the row, and a spreadsheet runs text that starts as a formula.
+        text = _printable(value)
+        return f"'{text}" if re.match(r"\s*[=+@-]", text) else text
 
     text, names = io.StringIO(), list(dict.fromkeys(name for row in rows for name in row))
     table: list[list[Any]] = [names, *([row.get(name) for name in names] for row in rows)]

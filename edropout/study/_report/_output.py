@@ -3,37 +3,52 @@
 Matplotlib is imported on first use, so that no run's first step waits for it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from edropout._files import write_atomically, write_json
-from edropout.runs import FORMAT, RunFolder, locked, read_stored
-from edropout.study._analysis import Study
+from edropout.runs import FORMAT, Result, RunFolder, Wording, locked, read_stored
+from edropout.study._design import Key
 from edropout.study._folder import GAINS, StudyFolder
-from edropout.study._formats import as_csv, as_markdown
-from edropout.study._report import Report
-from edropout.study._summary import summarize
-from edropout.study._text import RULE
+from edropout.study._report._formats import as_csv, as_markdown
+from edropout.study._report._notes import RULE
+from edropout.study._report._report import Report
+from edropout.study._report._summary import summarize
 
 
-def write_report(path: Path, revise: Callable[[Study], Study] = lambda study: study) -> Report:
-    """Report on whatever has finished in the folder, after `revise` has had its say."""
-    from edropout.study._plots import plot_study
+def write_report(
+    path: Path,
+    *,
+    claims: Mapping[str, float] | None = None,
+    wording: Wording | None = None,
+    known: Mapping[Key, Result] | None = None,
+) -> Report:
+    """Report on whatever has finished in the folder.
+
+    `claims` and `wording` replace the stored ones. `known` are results that workers have returned,
+    which a network drive may not show yet.
+    """
+    from edropout.study._report._figures import plot_study
 
     # Under the lock, the job that writes last has seen every run that finished before it.
     with locked(path, wait=True):
-        report = Report(revise(StudyFolder(path).read()))
+        study = StudyFolder(path).read()
+        study.results.update(known or {})
+        design = study.design if claims is None else replace(study.design, claims=claims)
+        report = Report(replace(study, design=design, wording=wording or study.wording))
         report.files = plot_study(report, path)
-        report.files[:0] = _write(path, summarize(report), [report], report.rows())
+        summaries = _write(path, summarize(report), [report], report.rows())
+        report.files = summaries + report.files
     return report
 
 
 def write_collection(path: Path, reports: Mapping[str, Report]) -> list[Path]:
     """Join the reports that are already written under `sets/`."""
     with locked(path, wait=True):
-        sound = {name: each for name, each in reports.items() if not each.study.about.withheld}
+        sound = {name: each for name, each in reports.items() if not each.study.wording.withheld}
         baseline = next((each.study.design.baseline for each in sound.values()), "")
         plot = write_gains({name: each.rows() for name, each in sound.items()}, baseline, path)
         studies = {"format": FORMAT, "studies": list(map(summarize, reports.values()))}
@@ -46,14 +61,14 @@ def write_gains(
     tasks: Mapping[str, list[dict[str, Any]]], baseline: str, path: Path
 ) -> Path | None:
     """Draw the gains of several studies in one figure, if any has an interval yet."""
-    from edropout.study._plots import plot_gains
+    from edropout.study._report._figures import plot_gains
 
     return plot_gains(tasks, baseline, path / GAINS)
 
 
 def write_curves(run: RunFolder) -> Path | None:
     """Draw a single run's curves, if it has any yet."""
-    from edropout.study._plots import plot_run
+    from edropout.study._report._figures import plot_run
 
     metrics = run.metrics()
     return plot_run(run.request(), metrics, run.path) if metrics else None

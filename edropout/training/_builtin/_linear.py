@@ -1,4 +1,4 @@
-"""A linear run: `edropout.linear.fit` into a run folder."""
+"""The linear model as a task: `edropout.linear.fit` into a run folder."""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +14,8 @@ from edropout._arms import LINEAR_ARMS
 from edropout._environment import describe_environment
 from edropout._errors import InputError
 from edropout.data import SparseData, split_indices
-from edropout.runs import Line, Request, Result, RunFolder, check_settings, defaults_of, setting
+from edropout.runs import NOISE, Line, Metrics, Result, Trial, check_settings, execute, setting
+from edropout.training._builtin._task import BuiltinTask
 
 _Rows = tuple[Any, np.ndarray]
 
@@ -51,16 +52,22 @@ class LinearSettings:
         check_settings(self)
 
 
+class LinearTask(BuiltinTask[LinearSettings, SparseData]):
+    """Logistic regression on sparse rows. A fit is too short to resume, and starts again."""
+
+    kind, arms = "linear", LINEAR_ARMS
+    metrics = Metrics(percent=True, key="{split}_error", columns=(NOISE,))
+
+    def __call__(self, trial: Trial) -> Iterator[Line]:
+        settings = self.settings_for(trial)
+        return run_linear(settings, *split_rows(settings, self.data), trial.folder, trial.facts)
+
+
 def train_linear(settings: LinearSettings, data: SparseData, out: Path) -> Result:
-    """Fit unless the folder is finished, and return the result. A fit is too short to resume."""
-    folder = RunFolder(out)
-    facts: dict[str, Any] = {}
-    request = Request("linear", vars(settings), data.provenance, defaults_of(settings))
-    parts = split_rows(settings, data)  # first, so that a bad split leaves no folder
-    with folder.claim(request):
-        return folder.result() or folder.record(
-            request, run_linear(settings, *parts, out, facts), facts
-        )
+    """Fit unless the folder is finished, and return the result."""
+    split_rows(settings, data)  # first, so that a bad split leaves no folder
+    task = LinearTask(settings, data)
+    return execute(task, task.lone_trial(out))
 
 
 def run_linear(
@@ -80,13 +87,13 @@ def run_linear(
         features=fitted.features,
         draws=fitted.draws,
         seconds_per_step=last["seconds"] / max(last["step"], 1),
-        **describe_environment(),
+        **describe_environment(on_cpu=True),
     )
     name = "validation" if settings.validation else "test"
     for point in fitted.curve:
         # Times stay out of the metrics, so that a repeated run gives the same file.
         line = {key.replace("test", name): point[key] for key in point if key != "seconds"}
-        yield line | {"noise": fitted.noise}
+        yield line | {NOISE.key: fitted.noise}
     if fitted.diverged:
         yield {"step": last["step"] + 1, f"{name}_error": math.nan}
 

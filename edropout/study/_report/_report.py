@@ -3,18 +3,20 @@
 from pathlib import Path
 from typing import Any
 
-from edropout.study._analysis import Study, analyse
-from edropout.study._formats import as_html, as_plain_text
-from edropout.study._text import Section, describe
+from edropout.study._analysis import analyse
+from edropout.study._findings import Study
+from edropout.study._report._formats import as_html, as_plain_text
+from edropout.study._report._text import Section, describe
 
 
 class Report:
     """The outcome of a study. Print it, or let a notebook show it.
 
     Attributes:
-        picks: each arm's chosen settings.
-        verdicts: for each arm but the baseline, the verdict on each claim.
-        files: what was written, if there is a folder.
+        picks: Each arm's chosen settings.
+        verdicts: For each arm but the baseline, the verdict on each claim: `"supported"`,
+            `"not supported"` or `"too little evidence"`.
+        files: What was written, if there is a folder.
     """
 
     def __init__(self, study: Study) -> None:
@@ -32,7 +34,13 @@ class Report:
         }
 
     def rows(self) -> list[dict[str, Any]]:
-        """A flat dict for each arm, as in summary.csv. What is not known yet is None."""
+        """Return a flat dict for each arm, as in summary.csv. What is not known yet is None.
+
+        The keys are `arm`, `error`, `error_spread`, `seeds`, `diverged`, `at_edge`, each claim and
+        each setting. `gain` and `steps_saved` have the ends of their intervals under `_low` and
+        `_high`. `outcome` is `"better"`, `"worse"`, `"no difference"` or `"unclear"`. If it is
+        unclear, about `more_seeds` would settle it.
+        """
         rows = []
         for name, arm in self.arms.items():
             row: dict[str, Any] = {"arm": name, "error": arm.mean_error}
@@ -47,9 +55,13 @@ class Report:
             }
             for claim in self.study.design.claims:
                 row[claim] = self.verdicts.get(name, {}).get(claim)
-            for setting in self.study.design.grid:
+            for setting in self.study.design.varied:
                 column = f"picked_{setting}" if setting in row else setting
                 row[column] = self.picks.get(name, {}).get(setting)
+            for part in ("outcome", "more_seeds"):
+                if part in row:  # a setting of that name
+                    row[f"picked_{part}"] = row[part]
+                row[part] = getattr(arm.outcome, part, None)
             rows.append(row)
         return rows
 

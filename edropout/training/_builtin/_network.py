@@ -1,0 +1,130 @@
+"""One of the paper's networks, from its settings to a problem."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from edropout import theory
+from edropout._arms import NETWORK_ARMS, Arm
+from edropout._core import optimal_probabilities
+from edropout._dropout import Dropout
+from edropout.data import ImageData
+from edropout.networks import TABLES, Network
+from edropout.runs import NOISE, PROBABILITIES, SILENT, Line
+from edropout.training._builtin._images import augmented, centred, draw_jitter, select_images
+from edropout.training._builtin._optimizers import SCHEDULES, layerwise
+from edropout.training._builtin._settings import Settings
+from edropout.training._layout import LAYOUTS, Layout
+from edropout.training._models import LinenModel
+from edropout.training._step import Constants, Learner
+from edropout.training._trainer import Problem
+
+_QUANTILES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
+
+
+def dropout_of(settings: Settings) -> Dropout:
+    """The dropout of a run that is no trial of a study."""
+    return Dropout(NETWORK_ARMS[settings.dropout], settings.rate)
+
+
+def network_problem(
+    settings: Settings,
+    data: ImageData,
+    devices: Sequence[Any] | None = None,
+    dropout: Dropout | None = None,
+) -> Problem:
+    settings, dropout = settings.on_this_device(), dropout or dropout_of(settings)
+    images = select_images(data, settings)
+    layout = LAYOUTS[settings.parallel](tuple(devices or jax.devices()))
+    # Runs that differ only in these share their programs.
+    general = replace(
+        settings, seed=0, learning_rate=1.0, steps=1, cut_at=1.0, validation=0.0, evaluations=1
+    )
+    return Problem(
+        network_learner(general, data.classes, layout, dropout),
+        images.train,
+        images.scored,
+        settings.seed,
+        settings.steps,
+        settings.evaluations,
+        constants={
+            "means": images.channel_means,
+            "learning_rate": np.float32(settings.learning_rate),
+            "cut": np.int32(round(settings.cut_at * settings.steps)),
+            "steps": np.int32(settings.steps),
+        },
+        prefix=f"{images.scored_name}_",
+        describe=functools.partial(_describe_dropout, dropout, settings.smoothing),
+        kept={
+            "classes": data.classes,
+            "class_names": data.class_names,
+            "channel_means": images.channel_means.tolist(),
+        },
+    )
+
+
+@functools.lru_cache(maxsize=16)
+def network_learner(
+    settings: Settings, classes: int, layout: Layout, dropout: Dropout | None = None
+) -> Learner:
+    network = build_network(settings, classes, layout.axis_name, dropout)
+    side = network.table.side
+    decays = {kind: getattr(settings, f"decay_{kind}") for kind in ("conv", "local", "fc")}
+
+    def prepare(images: Array, constants: Constants, key: Array | None) -> Array:
+        means, shift = constants["means"], settings.shift
+        if key is None:
+            pixels = centred(images, means, side)
+        else:
+            jitter = layout.own_part(draw_jitter(key, settings.batch_size, shift))
+            pixels = augmented(images, jitter, means, side, shift, settings.flip)
+        return pixels * (settings.pixel_max / 255)
+
+    def optimizer(step: Array, constants: Constants) -> optax.GradientTransformation:
+        factor = SCHEDULES[settings.schedule](step, constants["cut"], constants["steps"])
+        size = constants["learning_rate"] * factor
+        return layerwise(settings.optimizer, size, settings.momentum, settings.bias_factor, decays)
+
+    model = LinenModel(network, network)
+    return Learner(lambda constants: model, optimizer, settings.batch_size, layout, prepare=prepare)
+
+
+def build_network(
+    settings: Settings, classes: int, axis_name: str | None = None, dropout: Dropout | None = None
+) -> Network:
+    """The settings' table with its arm's dropout."""
+    dropout = dropout or dropout_of(settings)
+    layer = functools.partial(dropout.linen, smoothing=settings.smoothing, axis_name=axis_name)
+    return Network(
+        TABLES[settings.network],
+        classes,
+        dropout=layer if dropout.has_rate else None,
+        initializer=settings.initializer,
+        activation=settings.activation,
+        batch_norm=isinstance(dropout.method, Arm) and dropout.method.batch_norm,
+        dtype=jnp.dtype(settings.dtype),
+        axis_name=axis_name,
+    )
+
+
+def _describe_dropout(dropout: Dropout, smoothing: float, moments: np.ndarray) -> Line:
+    """The arm's noise, the share of silent units, and quantiles of `d p_i`, given the moments."""
+    arm = dropout.method
+    assert isinstance(arm, Arm)
+    smoothing = arm.smoothing_for(smoothing)
+    noise = 1.0
+    if arm.scheme is not None and moments.any():  # a mask cannot change a silent layer
+        noise = float(theory.noise(moments, dropout.rate, scheme=arm.scheme, smoothing=smoothing))
+    shares = np.asarray(optimal_probabilities(moments, smoothing=smoothing), float) * moments.size
+    return {
+        NOISE.key: round(noise, 4),
+        SILENT.key: float(np.mean(moments == 0)),
+        PROBABILITIES.key: np.quantile(shares, _QUANTILES).round(4).tolist(),
+    }
