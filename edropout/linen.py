@@ -1,4 +1,4 @@
-"""Evolutional dropout for Flax Linen."""
+"""Evolutional and standard dropout for Flax Linen."""
 
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping
@@ -25,14 +25,49 @@ from edropout._core import (
     output_without_draws,
     pick_width,
     second_moments,
+    standard_dropout,
     update_moments,
     width_label,
 )
 
-__all__ = ["EvolutionalDropout", "layer_moments", "store_moments"]
+__all__ = ["Dropout", "EvolutionalDropout", "layer_moments", "store_moments"]
 
 _STATS, _MOMENTS = "batch_stats", "moments"
 _SOWN = "dropout_moments:"
+
+
+class Dropout(nn.Dropout):
+    """A `flax.linen.Dropout` that gives the same output for the same key, and stores no mask.
+
+    The backward pass draws the mask again from the key. On a CPU the layer is also faster than
+    Flax's. It gets the same automatic name as Flax's, so a model gives it the same keys.
+
+    Attributes:
+        rate: the probability of zeroing an entry. It may be traced.
+        broadcast_dims: axes that share one mask.
+        deterministic: whether to return the input unchanged.
+        rng_collection: the name of the stream of keys.
+
+    Example:
+        >>> import edropout, flax.linen as nn, jax, jax.numpy as jnp
+        >>> x, rngs = jnp.ones(100), {"dropout": jax.random.key(0)}
+        >>> ours = edropout.linen.Dropout(0.1, deterministic=False).apply({}, x, rngs=rngs)
+        >>> bool((ours == nn.Dropout(0.1, deterministic=False).apply({}, x, rngs=rngs)).all())
+        True
+    """
+
+    @nn.compact
+    def __call__(
+        self, inputs: Array, deterministic: bool | None = None, rng: Array | None = None
+    ) -> Array:
+        """Apply a fresh mask, or nothing if `deterministic`."""
+        if nn.merge_param("deterministic", self.deterministic, deterministic):
+            return inputs
+        rate = float(self.rate) if isinstance(self.rate, bool) else self.rate
+        if (trivial := output_without_draws(inputs, check_fraction("rate", rate))) is not None:
+            return trivial
+        key = self.make_rng(self.rng_collection) if rng is None else rng
+        return standard_dropout(key, inputs, rate, self.broadcast_dims)
 
 
 class EvolutionalDropout(nn.Dropout):

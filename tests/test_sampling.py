@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from edropout import sample_counts, sample_mask
-from edropout._core import _multinomial, _primitives
+from edropout._core import _multinomial, _threefry
 from tests.oracles import SCHEMES, assert_follows, assert_mean, expected_counts
 
 KEY = jax.random.key(0)
@@ -104,7 +104,7 @@ def test_sorting_matches_numpy(size):
 @pytest.mark.parametrize("shape", [(), (5,), (3, 1, 7), (0, 2)])
 def test_random_words_are_those_of_jax(shape):
     key = jax.random.fold_in(KEY, 12)
-    np.testing.assert_array_equal(_primitives.random_words(key, shape), jax.random.bits(key, shape))
+    np.testing.assert_array_equal(_threefry.random_words(key, shape), jax.random.bits(key, shape))
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)

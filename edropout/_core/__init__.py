@@ -9,6 +9,7 @@ from edropout._core._primitives import computed_once
 from edropout._core._probabilities import optimal_probabilities
 from edropout._core._sampling import sample_counts, sample_mask
 from edropout._core._schemes import SCHEMES, SchemeName, draws_for_rate, find_scheme
+from edropout._core._standard import standard_dropout
 from edropout._core._stored import Stored, group_by_layer, name_by_path, pick_width, width_label
 from edropout._core._types import Axes, Scalar
 
@@ -38,6 +39,7 @@ __all__ = [
     "sample_counts",
     "sample_mask",
     "second_moments",
+    "standard_dropout",
     "update_moments",
     "width_label",
 ]

@@ -31,6 +31,13 @@ def check_key(key: Any) -> Array:
     return key
 
 
+def check_floating(x: ArrayLike) -> Array:
+    x = jnp.asarray(x)
+    if not jnp.issubdtype(x.dtype, jnp.inexact):
+        raise TypeError(f"x must be floating-point, got {x.dtype}. Pass x.astype(jnp.float32).")
+    return x
+
+
 def check_scalar(name: str, value: Any) -> Scalar:
     """Return a Python float, or the tracer."""
     if np.ndim(value) != 0:

@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from edropout._core._primitives import computed_once, random_words
+from edropout._core._primitives import computed_once
+from edropout._core._threefry import random_words
 from edropout._core._types import Scalar
 
 

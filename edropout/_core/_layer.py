@@ -66,9 +66,7 @@ def evolutional_dropout(
         [4.0, 4.0]
     """
     key = _checks.check_key(key)
-    x = jnp.asarray(x)
-    if not jnp.issubdtype(x.dtype, jnp.inexact):
-        raise TypeError(f"x must be floating-point, got {x.dtype}. Pass x.astype(jnp.float32).")
+    x = _checks.check_floating(x)
     rate = _checks.check_rate(rate, scheme)
     smoothing = _checks.check_fraction("smoothing", smoothing)
     shared = _axes.check_axes("broadcast_dims", broadcast_dims, x.shape)

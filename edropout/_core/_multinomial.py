@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from edropout._core._primitives import computed_once, random_words, running_sum
+from edropout._core._primitives import computed_once, running_sum
+from edropout._core._threefry import random_words
 
 TICKET_BITS = 31
 TICKETS = 2**TICKET_BITS

@@ -13,7 +13,6 @@ from jax.typing import ArrayLike
 
 from edropout._core import (
     Axes,
-    Scalar,
     SchemeName,
     Stored,
     check_fraction,
@@ -26,8 +25,7 @@ from edropout._core import (
     pick_width,
     update_moments,
 )
-
-_KeySource = nnx.Rngs | nnx.RngStream | Array
+from edropout.nnx._standard import KeySource, current_rate, is_deterministic, next_key
 
 # JAX 0.10 moved this function.
 _current_trace = (
@@ -92,7 +90,7 @@ class EvolutionalDropout(nnx.Dropout):
         self.feature_axes = feature_axes
         self.axis_name = axis_name
         self.smoothing = smoothing
-        self._checked_rate()
+        check_rate(current_rate(self), self.scheme)
         if moments is not None:
             self.moments = as_variables(check_stored_moments(moments))
         if momentum is not None:
@@ -108,25 +106,19 @@ class EvolutionalDropout(nnx.Dropout):
         inputs: Array,
         *,
         deterministic: bool | None = None,
-        rngs: _KeySource | None = None,
+        rngs: KeySource | None = None,
         where: ArrayLike | None = None,
         moments: ArrayLike | None = None,
     ) -> Array:
         """Apply a fresh mask, or nothing if `deterministic`."""
-        deterministic = self.deterministic if deterministic is None else deterministic
-        if deterministic is None:
-            raise ValueError(
-                "No `deterministic` argument was provided to EvolutionalDropout. Pass it to the "
-                "constructor or the call, or use model.train(), model.eval() or nnx.view."
-            )
-        if deterministic:
+        if is_deterministic(self, deterministic):
             return inputs
-        rate = self._checked_rate()
+        rate = check_rate(current_rate(self), self.scheme)
         stored = self._stored_moments(inputs, where)
         if (trivial := output_without_draws(inputs, rate)) is not None:
             return trivial
         return evolutional_dropout(
-            self._next_key(self.rngs if rngs is None else rngs),
+            next_key(self, rngs),
             inputs,
             rate,
             moments=stored if moments is None else moments,
@@ -137,10 +129,6 @@ class EvolutionalDropout(nnx.Dropout):
             axis_name=self.axis_name,
             smoothing=self.smoothing,
         )
-
-    def _checked_rate(self) -> Scalar:
-        rate = self.rate[...] if isinstance(self.rate, nnx.Variable) else self.rate
-        return check_rate(float(rate) if isinstance(rate, bool) else rate, self.scheme)
 
     def _stored_moments(self, inputs: Array, where: ArrayLike | None) -> Array | None:
         """Return the stored moments to draw from, if any, and advance a running average."""
@@ -164,20 +152,6 @@ class EvolutionalDropout(nnx.Dropout):
         if self not in _AT_START or _AT_START[self][0] != trace:
             _AT_START[self] = trace, before
         return _AT_START[self][1]
-
-    def _next_key(self, source: _KeySource | None) -> Array:
-        if source is None:
-            raise ValueError(
-                "`deterministic` is False, but no `rngs` argument was provided to "
-                "EvolutionalDropout. Pass rngs=nnx.Rngs(seed) to the constructor or the call."
-            )
-        if isinstance(source, nnx.Rngs):
-            return source[self.rng_collection]()
-        if isinstance(source, nnx.RngStream):
-            return source()
-        if isinstance(source, Array):
-            return source
-        raise TypeError(f"rngs must be a Rngs, RngStream or jax.Array, but got {type(source)}.")
 
 
 def as_variables(stored: Stored) -> Any:

@@ -24,6 +24,7 @@ from edropout._core import (
     width_label,
 )
 from edropout.nnx._layer import EvolutionalDropout, as_variables
+from edropout.nnx._standard import Dropout
 
 _Model = TypeVar("_Model", bound=nnx.Module)
 _SOWN = "sown_moments_"
@@ -86,7 +87,7 @@ def replace_dropouts(
     layers = {
         path: layer
         for path, layer in _dropouts(model).items()
-        if type(layer) in (nnx.Dropout, EvolutionalDropout)
+        if type(layer) in (nnx.Dropout, Dropout, EvolutionalDropout)
     }
     stored = {} if moments is None else _moments_by_layer(moments, model, layers)
     if momentum is not None:
@@ -146,7 +147,7 @@ def _held(path: str, layers: dict[str, Any], stored: dict[str, Stored]) -> Any:
 
 
 def set_rate(model: nnx.Module, rate: Scalar) -> None:
-    """Set the rate of each `EvolutionalDropout` of a model, in place, without recompiling.
+    """Set the rate of each edropout layer of a model, in place, without recompiling.
 
     The first call turns the rates into variables, which join the model's state: make it before
     you compile or restore a checkpoint. It works inside `nnx.jit` too. The "multinomial" scheme,
@@ -161,11 +162,15 @@ def set_rate(model: nnx.Module, rate: Scalar) -> None:
         Array([0., 0., 0.], dtype=float32)
     """
     rate = check_fraction("rate", rate)
-    layers = [layer for layer in _dropouts(model).values() if isinstance(layer, EvolutionalDropout)]
+    ours = Dropout | EvolutionalDropout
+    layers = [layer for layer in _dropouts(model).values() if isinstance(layer, ours)]
     if not layers:
-        raise ValueError("The model has no EvolutionalDropout. Call replace_dropouts first.")
+        raise ValueError(
+            "The model has no EvolutionalDropout or edropout.nnx.Dropout. "
+            "Call replace_dropouts first."
+        )
     for layer in layers:
-        if find_scheme(layer.scheme).counts_draws:
+        if isinstance(layer, EvolutionalDropout) and find_scheme(layer.scheme).counts_draws:
             raise ValueError(
                 f"With scheme={layer.scheme!r} the rate fixes the number of draws, so changing it "
                 "would recompile. Use scheme='odds'."

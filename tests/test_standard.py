@@ -1,0 +1,156 @@
+"""Our standard dropout gives Flax's output, bit for bit."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+import edropout
+from edropout._core import standard_dropout
+from tests.oracles import batch
+
+KEY, X = jax.random.key(0), jnp.asarray(batch(6, 5, 16))
+DTYPES = ["float32", "bfloat16", "float16", "complex64", "float8_e4m3fn", "float8_e5m2"]
+enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
+
+
+def flax_dropout(key, x, rate, broadcast_dims=()):
+    return nn.Dropout(rate, broadcast_dims, deterministic=False).apply({}, x, rng=key)
+
+
+def assert_same_bits(ours, flaxs):
+    for our, their in zip(jax.tree.leaves(ours), jax.tree.leaves(flaxs), strict=True):
+        assert (our.dtype, our.shape) == (their.dtype, their.shape)
+        assert np.asarray(our).tobytes() == np.asarray(their).tobytes()
+
+
+def assert_same_as_flax(key, x, rate=0.1, broadcast_dims=(), transform=jax.jit):
+    def step(dropout, key, x):
+        y, pullback = jax.vjp(lambda x: dropout(key, x, rate, broadcast_dims), x)
+        return y, pullback(x)
+
+    steps = (functools.partial(step, dropout) for dropout in (standard_dropout, flax_dropout))
+    assert_same_bits(*(transform(step)(key, x) for step in steps))
+
+
+@pytest.mark.parametrize("transform", [lambda step: step, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_dtype(dtype, transform):
+    assert_same_as_flax(KEY, X.astype(dtype), transform=transform)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+@pytest.mark.parametrize("rate", [0.1, np.float32(0.1)])
+def test_double_precision(dtype, rate):
+    with enable_x64(True):
+        assert_same_as_flax(KEY, X.astype(dtype), rate)
+
+
+@pytest.mark.parametrize("make_key", [jax.random.key, jax.random.PRNGKey])
+@pytest.mark.parametrize("kind", ["threefry2x32", "rbg", "unsafe_rbg"])
+def test_every_kind_of_key(kind, make_key):
+    with jax.default_prng_impl(kind):
+        assert_same_as_flax(make_key(3), X)
+        keys = jax.random.split(make_key(3), len(X))
+        assert_same_as_flax(keys, X, transform=lambda step: jax.jit(jax.vmap(step)))
+
+
+def test_the_older_numbering_of_random_bits():
+    with jax.threefry_partitionable(False):
+        assert_same_as_flax(KEY, X)
+
+
+@pytest.mark.parametrize("rate", [0, 1e-9, 0.5, np.float64(0.7), np.float16(0.3), 1])
+def test_every_rate(rate):
+    assert_same_as_flax(KEY, X, rate)
+
+
+@pytest.mark.parametrize("dims", [(0,), (-1, 1), (0, 1, 2)])
+def test_broadcast_dims(dims):
+    assert_same_as_flax(KEY, X, 0.4, dims)
+
+
+def test_non_finite_entries_are_dropped_like_any_other():
+    assert_same_as_flax(KEY, X.at[0].set(np.nan).at[1].set(-np.inf), 0.5)
+
+
+def test_numpy_input():
+    x = np.asarray(X, float) / 3
+    assert_same_bits(standard_dropout(KEY, x, 0.3), flax_dropout(KEY, x, 0.3))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_traced_rate(dtype):
+    x = X.astype(dtype)
+
+    @jax.jit
+    def step(rate):
+        y, pullback = jax.vjp(functools.partial(standard_dropout, KEY), x, rate)
+        return y, *pullback(jnp.ones_like(y))
+
+    for rate in (0.0, 0.25, 1.0):
+        y, slope, by_rate = step(jnp.float32(rate))
+        # XLA may divide by a constant in another way than by a variable.
+        for ours, given in ((y, x), (slope, jnp.ones_like(x))):
+            flaxs = flax_dropout(KEY, given, rate)
+            assert ours.dtype == dtype
+            np.testing.assert_allclose(np.asarray(ours, float), np.asarray(flaxs, float), 2e-7)
+        assert by_rate == 0
+    for rate in (-0.5, 1.5, np.nan):
+        assert jnp.isnan(step(jnp.float32(rate))[0]).all()
+
+
+def test_bad_arguments():
+    with pytest.raises(ValueError, match=r"rate must lie in \[0, 1\]"):
+        standard_dropout(KEY, X, 10)
+    with pytest.raises(TypeError, match="floating-point"):
+        standard_dropout(KEY, jnp.arange(3), 0.5)
+    with pytest.raises(ValueError, match="broadcast_dims"):
+        standard_dropout(KEY, X, 0.5, (3,))
+
+
+def test_a_linen_model_gives_it_the_keys_of_flaxs_layer():
+    class Model(nn.Module):
+        layer: type
+
+        @nn.compact
+        def __call__(self, x):
+            shared = self.layer(0.2, deterministic=False)
+            return shared(x), shared(x), self.layer(0.3, (1,), False, "noise")(x)
+
+    rngs = {"dropout": KEY, "noise": jax.random.key(1)}
+    layers = edropout.linen.Dropout, nn.Dropout
+    assert_same_bits(*(Model(layer).apply({}, X, rngs=rngs) for layer in layers))
+
+
+def test_the_nnx_layer_uses_its_keys_as_flaxs_does():
+    def outputs(layer):
+        own, idle = layer(0.2, broadcast_dims=(1,), rngs=nnx.Rngs(0)), layer(0.0, rngs=nnx.Rngs(0))
+        drawn = [own(X), own(X), own(X, rngs=KEY), own(X, rngs=nnx.Rngs(dropout=1)), idle(X)]
+        own.eval()
+        return drawn, own(X), own.rngs.count[...], idle.rngs.count[...]
+
+    assert_same_bits(outputs(edropout.nnx.Dropout), outputs(nnx.Dropout))
+
+
+@pytest.mark.parametrize("scheme", [None, "odds", "bernoulli"])
+def test_every_layer_takes_a_rate_that_is_set_inside_jit(scheme):
+    name, options = ("EvolutionalDropout", {"scheme": scheme}) if scheme else ("Dropout", {})
+    linen_layer = functools.partial(getattr(edropout.linen, name), **options)
+    nnx_layer = functools.partial(getattr(edropout.nnx, name), **options)
+
+    @jax.jit
+    def outputs(rate):
+        assigned, variable = nnx_layer(0.5), nnx_layer(0.5)
+        assigned.rate = nnx.data(rate)
+        edropout.nnx.set_rate(variable, rate)
+        layers = nnx_layer(rate), assigned, nnx.clone(assigned), variable
+        return linen_layer(rate).apply({}, X, False, KEY), *(f(X, rngs=KEY) for f in layers)
+
+    for rate in (0.0, 0.25, 1.0):
+        for y in outputs(rate):
+            np.testing.assert_allclose(y, nnx_layer(rate)(X, rngs=KEY), 1e-6)
