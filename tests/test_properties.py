@@ -38,7 +38,7 @@ def shares_and_table(probs):
     shares = _multinomial.share_tickets(normalize(probs))
     cells = 2 ** (probs.size - 1).bit_length()
     padded = jnp.pad(shares, (0, cells - probs.size))
-    return shares, *_multinomial._alias_table(padded, 2**31 // cells)
+    return shares, *_multinomial._fill_cells(padded, 2**31 // cells)
 
 
 def check_tickets(probs):

@@ -3,10 +3,11 @@
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.tree_util import Partial
 
 from edropout._core._primitives import computed_once
 from edropout._core._threefry import random_words
-from edropout._core._types import Scalar
+from edropout._core._types import Recipe, Scalar
 
 
 def capped_shares(probs: Array, k: Scalar) -> Array:
@@ -19,8 +20,8 @@ def capped_shares(probs: Array, k: Scalar) -> Array:
     return jnp.where(probs > 0, jnp.where(capped, 1, probs / jnp.where(capped, 1, level)), 0)
 
 
-def draw(key: Array, keep: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """Return booleans of shape `shape + keep.shape`, and the probabilities really used.
+def draw(key: Array, keep: Array, shape: tuple[int, ...]) -> tuple[Recipe, Array]:
+    """Return a recipe for booleans of shape `shape + keep.shape`, and the probabilities really used.
 
     Those are `keep` rounded up to a whole number of the random integers' steps.
     """
@@ -33,7 +34,8 @@ def draw(key: Array, keep: Array, shape: tuple[int, ...]) -> tuple[Array, Array]
         random = random_words(key, full) if bits == 32 else jax.random.bits(key, full, word)
         return random >> 1 < lax.broadcast(thresholds, shape)
 
-    return computed_once(decide, key, thresholds.astype(word), only_on_cpu=True), thresholds / steps
+    kept = computed_once(decide, key, thresholds.astype(word), only_on_cpu=True)
+    return Partial(jnp.asarray, kept), thresholds / steps
 
 
 def _level_by_sorting(probs: Array, k: Scalar) -> Array:

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from edropout._core import _axes, _checks, _independent
+from edropout._core._masking import reweigh
 from edropout._core._moments import root_mean_squares
 from edropout._core._numbers import is_traced, nan_unless, widen
 from edropout._core._probabilities import normalize, square_roots
@@ -149,8 +150,7 @@ def _dropout(
     where: Array | None,
     smoothing: Array,
 ) -> Array:
-    wide = widen(x)
-    dtype = jnp.finfo(wide.dtype).dtype
+    dtype = jnp.finfo(widen(x).dtype).dtype
     if not plan.features:
         scales = jnp.ones(1, dtype)
     elif moments is None:
@@ -173,16 +173,9 @@ def _dropout(
         """Move the last axis's features to where `x` has them."""
         flat = lax.broadcast_to_rank(flat, len(examples) + 1)
         split = flat.reshape(flat.shape[:-1] + tuple(sizes[axis] for axis in plan.features))
-        return jnp.moveaxis(split, tuple(range(len(examples), x.ndim)), plan.features)
+        return jnp.moveaxis(split, tuple(range(len(examples), len(sizes))), plan.features)
 
     valid = ~jnp.isnan(probs) & (keep >= 0) & (keep <= 1)
-    silent = lay_out(valid & (probs == 0) & (keep > 0))
-    divisor = lay_out(nan_unless(valid, jnp.where(expected > 0, expected, 1)))
-    times = jnp.where(silent, 1, lay_out(counts).astype(dtype))
-    if jnp.iscomplexobj(x):
-        y = lax.complex(wide.real * times / divisor, wide.imag * times / divisor)
-    else:
-        y = wide * times / divisor
-    # XLA may turn a product with booleans into a selection, which would hide a dropped NaN.
-    masked = jnp.isfinite(wide) if where is None else jnp.isfinite(wide) & where
-    return jnp.where(masked, y.astype(x.dtype), x)
+    silent = valid & (probs == 0) & (keep > 0)
+    divisor = nan_unless(valid, jnp.where(expected > 0, expected, 1))
+    return reweigh(lay_out, x, counts, divisor, silent, where)

@@ -8,24 +8,42 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
+from jax.tree_util import Partial
 
 from edropout._core._primitives import computed_once, running_sum
 from edropout._core._threefry import random_words
+from edropout._core._types import Recipe
 
 TICKET_BITS = 31
 TICKETS = 2**TICKET_BITS
+_SPARE_BITS = 32 - TICKET_BITS
 
 # Held back in the first round of sharing, so that float32 error never hands out too many.
 _RESERVE = 2.0**-11
 
+# A scatter needs 14 bytes of scratch for each ticket, so it takes a part of them at a time.
+_ROUNDS = 4
 
-def draw(key: Array, probs: Array, k: int, shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """Return counts of shape `shape + (d,)`, and each feature's expected count."""
+
+def draw(key: Array, probs: Array, k: int, shape: tuple[int, ...]) -> tuple[Recipe, Array]:
+    """Return a recipe for counts of shape `shape + (d,)`, and each feature's expected count."""
     shares = share_tickets(probs)
-    tickets = computed_once(lambda key: random_words(key, (*shape, k)) >> (32 - TICKET_BITS), key)
+    # Only a CPU reads the table. It is built here, so that a second draw need not build it again.
+    table = lax.platform_dependent(shares, cpu=alias_table, default=_one_share_a_cell)
 
-    counts = lax.platform_dependent(shares, tickets, cpu=count_by_alias, default=count_by_sorting)
-    return counts, shares.astype(probs.dtype) * (k / TICKETS)
+    def count(key: Array, shares: Array, table: Array) -> Array:
+        def tickets(key: Array) -> Array:
+            return computed_once(lambda key: random_words(key, (*shape, k)) >> _SPARE_BITS, key)
+
+        def by_alias(key: Array, table: Array) -> Array:
+            return count_by_alias(table, shares.size, tickets(key))
+
+        return lax.platform_dependent(
+            cpu=lambda: computed_once(by_alias, key, table).astype(jnp.int32),
+            default=lambda: count_by_sorting(shares, tickets(key)),
+        )
+
+    return Partial(count, key, shares, table), shares.astype(probs.dtype) * (k / TICKETS)
 
 
 def share_tickets(probs: Array) -> Array:
@@ -58,31 +76,53 @@ def count_by_sorting(shares: Array, tickets: Array) -> Array:
     return jnp.diff(below, prepend=0)
 
 
-def count_by_alias(shares: Array, tickets: Array) -> Array:
+def count_by_alias(table: Array, features: int, tickets: Array) -> Array:
     """Count each feature's tickets with a look-up and a scatter, which suits CPUs."""
+    *examples, k = tickets.shape
+    size = -(-k // _ROUNDS)
+
+    def count_round(number: Array, counts: Array) -> Array:
+        # The last rounds may reach back over tickets that are already counted.
+        start = jnp.minimum(number * size, k - size)
+        is_new = start + lax.iota(start.dtype, size) >= number * size
+        owners = _owners(table, lax.dynamic_slice_in_dim(tickets, start, size, axis=-1))
+        return _tally(counts, owners, lax.broadcast(is_new.astype(counts.dtype), examples))
+
     # Narrow counters halve the memory that the scatter walks through.
-    counter = jnp.uint16 if tickets.shape[-1] < 2**16 else jnp.int32
-    return _tally(_owners(shares, tickets), shares.size, counter)
-
-
-def _owners(shares: Array, tickets: Array) -> Array:
-    """Find each ticket's feature with one look-up in Walker's alias table."""
-    cell_bits = (shares.size - 1).bit_length()
-    offset_bits = TICKET_BITS - cell_bits
-
-    def packed_table(shares: Array) -> Array:
-        kept, alias = _alias_table(jnp.pad(shares, (0, 2**cell_bits - shares.size)), 2**offset_bits)
-        return kept << cell_bits | alias
-
-    table = computed_once(packed_table, shares)
-    cell, offset = tickets >> offset_bits, tickets & jnp.uint32(2**offset_bits - 1)
-    entry = _look_up(table, cell)
-    return jnp.where(offset < entry >> cell_bits, cell, entry & (2**cell_bits - 1)).astype(
-        jnp.int32
+    counter = jnp.uint16 if k < 2**16 else jnp.int32
+    return lax.fori_loop(
+        0, _ROUNDS, count_round, jnp.zeros_like(tickets, counter, (*examples, features))
     )
 
 
-def _alias_table(shares: Array, cell_size: int) -> tuple[Array, Array]:
+def _owners(table: Array, tickets: Array) -> Array:
+    cell_bits = table.size.bit_length() - 1
+    offset_bits = TICKET_BITS - cell_bits
+    cell, offset = tickets >> offset_bits, tickets & jnp.uint32(2**offset_bits - 1)
+    entry = _look_up(table, cell)
+    return jnp.where(offset < entry >> cell_bits, cell, entry & (table.size - 1)).astype(jnp.int32)
+
+
+def alias_table(shares: Array) -> Array:
+    """Return Walker's alias table, which finds a ticket's feature with one look-up.
+
+    The tickets are cut into equal cells, which at most two features share. A cell's entry holds
+    the number of tickets that its own feature keeps, and in the low bits the other feature.
+    """
+
+    def build(cells: Array) -> Array:
+        kept, alias = _fill_cells(cells, TICKETS // cells.size)
+        return kept << (cells.size.bit_length() - 1) | alias
+
+    return computed_once(build, _one_share_a_cell(shares))
+
+
+def _one_share_a_cell(shares: Array) -> Array:
+    """Pad to a power of two, which is the number of cells."""
+    return jnp.pad(shares, (0, 2 ** (shares.size - 1).bit_length() - shares.size))
+
+
+def _fill_cells(shares: Array, cell_size: int) -> tuple[Array, Array]:
     """Return how many tickets of each cell its own feature keeps, and who has the others.
 
     Lay the light cells' deficits end to end, and likewise the heavy cells' surpluses. A light cell
@@ -118,15 +158,20 @@ def _look_up(table: Array, indices: Array) -> Array:
     return table.at[indices].get(mode="promise_in_bounds")
 
 
-def _tally(owners: Array, features: int, counter: type) -> Array:
-    """Count the last axis's values. Batch axes stay apart, so that they stay sharded."""
+def _tally(counts: Array, owners: Array, amounts: Array) -> Array:
+    """Add along the last axis. Batch axes stay apart, so that they stay sharded."""
 
-    def count(owners: Array) -> Array:
+    def add(counts: Array, owners: Array, amounts: Array) -> Array:
         if owners.ndim > 1:
-            return jax.vmap(count)(owners)
-        return jnp.zeros(features, counter).at[owners].add(1, mode="promise_in_bounds")
+            return jax.vmap(add)(counts, owners, amounts)
+        return counts.at[owners].add(amounts, mode="promise_in_bounds")
 
     # The same function, but closed to checkify, which fails on a batched scatter.
-    closed = custom_vmap(count)
-    closed.def_vmap(lambda size, batched, owners: (closed(owners), True))
-    return closed(owners).astype(jnp.int32)
+    closed = custom_vmap(add)
+
+    @closed.def_vmap
+    def add_batch(size: int, batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
+        pairs = zip(arrays, batched, strict=True)
+        return closed(*(a if has_axis else lax.broadcast(a, [size]) for a, has_axis in pairs)), True
+
+    return closed(counts, owners, amounts)

@@ -127,6 +127,6 @@ def _compiled_sample(
             valid &= (budget > 0) & (budget <= _axes.MAX_SIZE)
         k = draws if budget is None else jnp.asarray(budget, flat.dtype)
         counts, expected = SCHEMES[scheme].draw(key, flat, k, shape, None)
-        return finish(counts, expected, valid).reshape(shape + probs.shape)
+        return finish(counts(), expected, valid).reshape(shape + probs.shape)
 
     return with_automatic_sharding(sample, key, *lax.stop_gradient((probs, budget)))

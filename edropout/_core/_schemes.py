@@ -8,7 +8,7 @@ from jax import Array
 
 from edropout._core import _independent, _multinomial
 from edropout._core._numbers import above_zero_where, as_float
-from edropout._core._types import Scalar
+from edropout._core._types import Recipe, Scalar
 
 SchemeName = Literal["multinomial", "bernoulli", "odds"]
 
@@ -18,14 +18,14 @@ class Scheme(NamedTuple):
 
     Attributes:
         k_for_rate: `(rate, d) -> k`.
-        draw: `(key, p, k, shape, even) -> (m, E[m])`. `even` is `1 - rate`, or None without one.
+        draw: `(key, p, k, shape, even) -> (recipe for m, E[m])`. `even` is `1 - rate`, or None.
         mean_square: `(p, k) -> E[mask^2]`, for `p` and `k` above zero.
         counts_draws: whether `k` is a whole number, which must be known at compile time.
         noisy_below: the rate under which it cannot stand in for standard dropout.
     """
 
     k_for_rate: Callable[..., Scalar]
-    draw: Callable[..., tuple[Array, Array]]
+    draw: Callable[..., tuple[Recipe, Array]]
     mean_square: Callable[..., Array]
     counts_draws: bool = False
     noisy_below: float = 0.0
@@ -48,7 +48,7 @@ def _independent_scheme(
 
     def draw(
         key: Array, probs: Array, k: Scalar, shape: tuple[int, ...], even: Array | None
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Recipe, Array]:
         keep = above_zero_where((probs > 0) & (k > 0), keep_probabilities(probs, k))
         if even is not None:
             # Standard dropout's probability exactly, with no rounding on the way.

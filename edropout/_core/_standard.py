@@ -1,4 +1,4 @@
-"""Standard dropout that gives Flax's output for the same key, and stores no mask."""
+"""Standard dropout that gives Flax's output for the same key, and keeps a bit an entry."""
 
 import functools
 
@@ -8,7 +8,8 @@ from jax import Array, lax
 
 from edropout._core import _axes, _checks
 from edropout._core._layer import output_without_draws
-from edropout._core._numbers import is_traced, nan_unless
+from edropout._core._masking import as_bits
+from edropout._core._numbers import is_traced, nan_unless, widen
 from edropout._core._primitives import computed_once
 from edropout._core._sharding import with_automatic_sharding
 from edropout._core._threefry import sample_quickly
@@ -33,8 +34,8 @@ def standard_dropout(key: Array, x: Array, rate: Scalar, broadcast_dims: Axes = 
     dtype = _checks.check_floating(x).dtype
     shared = _axes.check_axes("broadcast_dims", broadcast_dims, jnp.shape(x))
 
-    # As in Flax, the rate's own type decides the precision of the random numbers.
-    keep = lax.stop_gradient(1.0 - rate) if is_traced(rate) else 1.0 - rate
+    # As in Flax, a concrete rate's own type decides the precision of the random numbers.
+    keep = lax.stop_gradient(1.0 - widen(jnp.asarray(rate))) if is_traced(rate) else 1.0 - rate
     with jax.named_scope("dropout"):
         # The division stays outside our jit, so that XLA rounds it as it rounds Flax's.
         return _zero_at_random(key, x / _divisor(keep, dtype), keep, shared)
@@ -57,11 +58,13 @@ def _zero_at_random(key: Array, x: Array, keep: Array, shared: tuple[int, ...]) 
         keep = jnp.where(keep >= 0, keep, 1)
         return sample_quickly(lambda key: jax.random.bernoulli(key, keep, shape), key, shape)
 
-    def mask(key: Array, keep: Array) -> Array:
-        return jnp.broadcast_to(computed_once(draw, key, keep, only_on_cpu=True), x.shape)
+    def zero(key: Array, x: Array, keep: Array) -> Array:
+        kept = as_bits(computed_once(draw, key, keep, only_on_cpu=True))
 
-    @jax.checkpoint
-    def apply(key: Array, x: Array, keep: Array) -> Array:
-        return lax.select(with_automatic_sharding(mask, key, keep, like=x), x, jnp.zeros_like(x))
+        @jax.checkpoint  # the backward pass keeps the bits, and unpacks them again
+        def apply(x: Array) -> Array:
+            return lax.select(jnp.broadcast_to(kept(), x.shape), x, jnp.zeros_like(x))
 
-    return apply(key, x, keep)
+        return apply(x)
+
+    return with_automatic_sharding(zero, key, x, keep, like=x)
