@@ -1,6 +1,9 @@
 """Evolutional and standard dropout for Flax Linen."""
 
 import dataclasses
+import functools
+import re
+import warnings
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -34,13 +37,20 @@ __all__ = ["Dropout", "EvolutionalDropout", "layer_moments", "store_moments"]
 
 _STATS, _MOMENTS = "batch_stats", "moments"
 _SOWN = "dropout_moments:"
+# The names that Linen gives to a layer without one.
+_STANDARD_NAME = re.compile(r"Dropout_\d+")
+_TRANSFORMED_STANDARD_NAME = re.compile(r"(Checkpoint|Jit|Scan|Vmap)+Dropout_\d+")
+_EVOLUTIONAL_NAME = re.compile(r"EvolutionalDropout_\d+")
+_MEASURE_AGAIN = (
+    "Call layer_moments on the model after the swap, or give each layer the same name= in both."
+)
 
 
 class Dropout(nn.Dropout):
-    """A `flax.linen.Dropout` that gives the same output for the same key, and stores no mask.
+    """A `flax.linen.Dropout` that gives the same output for the same key, in less memory.
 
-    The backward pass draws the mask again from the key. On a CPU the layer is also faster than
-    Flax's. It gets the same automatic name as Flax's, so a model gives it the same keys.
+    It keeps one bit of each entry for the backward pass, where Flax's layer keeps a byte. On a CPU
+    it is also faster. It gets the same automatic name as Flax's, so a model gives it the same keys.
 
     Attributes:
         rate: the probability of zeroing an entry. It may be traced.
@@ -112,6 +122,8 @@ class EvolutionalDropout(nn.Dropout):
         deterministic = nn.merge_param("deterministic", self.deterministic, deterministic)
         if deterministic and (self.momentum is None or not self.is_initializing()):
             return inputs
+        if moments is None and self.moments is None and not self.has_variable(_STATS, _MOMENTS):
+            self._refuse_moments_from_before_the_swap()
         stored = self._stored_moments(inputs, where)
         if deterministic:
             return inputs
@@ -132,6 +144,20 @@ class EvolutionalDropout(nn.Dropout):
             axis_name=None if self.is_initializing() else self.axis_name,
             smoothing=self.smoothing,
         )
+
+    @nn.nowrap
+    def _refuse_moments_from_before_the_swap(self) -> None:
+        """A swap renumbers the layers, so nothing tells which of those moments were ours."""
+        # A layer without an automatic name has not been renamed.
+        automatic = re.fullmatch(rf"{type(self).__name__}_\d+", self.name or "")
+        if not (automatic and isinstance(self.parent, nn.Module)):
+            return
+        siblings = self.parent.variables.get(_STATS, {})
+        if stale := _holding_moments(siblings, _STANDARD_NAME):
+            raise ValueError(
+                f"{'/'.join(self.path)} has no stored moments, but there are some under {stale}, "
+                f"the names of standard dropout layers. {_MEASURE_AGAIN}"
+            )
 
     @nn.nowrap
     def _stored_moments(self, inputs: Array, where: ArrayLike | None) -> Any:
@@ -195,18 +221,49 @@ def store_moments(variables: Mapping[str, Any], moments: Mapping[str, ArrayLike]
     A layer with `momentum` goes on from there, and one without keeps them fixed. Under `nn.scan`,
     `variable_axes` must hold `"batch_stats": 0`, or the layers cannot see them.
 
+    Moments are stored by the layer's name, and swapping a layer's class changes its automatic name.
+    So measure them after the swap, or name the layers. Moments from before a swap are refused,
+    here or when the layer is called.
+
     Example:
         >>> import edropout, jax.numpy as jnp
         >>> edropout.linen.store_moments({}, {"block/drop": jnp.ones(2)})
         {'batch_stats': {'block': {'drop': {'moments': Array([1., 1.], dtype=float32)}}}}
     """
     copy = unfreeze(dict(variables))
-    for path, stored in group_by_layer(moments).items():
+    layers = group_by_layer(moments)
+    _check_they_will_be_found(copy.get(_STATS, {}), layers)
+    for path, stored in layers.items():
         node = copy.setdefault(_STATS, {})
         for name in filter(None, path.split("/")):
             node = node.setdefault(name, {})
         node[_MOMENTS] = stored
     return copy
+
+
+def _check_they_will_be_found(stats: Mapping[str, Any], layers: Mapping[str, Stored]) -> None:
+    """Catch the moments from before a swap that the layer itself cannot notice."""
+    for path in layers:
+        *parents, name = path.split("/")
+        if _TRANSFORMED_STANDARD_NAME.fullmatch(name):
+            warnings.warn(
+                f"{path} is a standard dropout layer, so no layer will read its moments. "
+                f"{_MEASURE_AGAIN}",
+                stacklevel=3,
+            )
+        if not _STANDARD_NAME.fullmatch(name):
+            continue
+        siblings = functools.reduce(lambda node, parent: node.get(parent, {}), parents, stats)
+        for ours in _holding_moments(siblings, _EVOLUTIONAL_NAME):
+            if (missed := "/".join([*parents, ours])) not in layers:
+                raise ValueError(
+                    f"moments has an entry for {path} and none for {missed}, which would keep "
+                    f"its old ones. {_MEASURE_AGAIN}"
+                )
+
+
+def _holding_moments(stats: Mapping[str, Any], names: re.Pattern[str]) -> list[str]:
+    return [name for name in stats if names.fullmatch(name) and _MOMENTS in stats[name]]
 
 
 def layer_moments(

@@ -189,3 +189,37 @@ def test_running_moments_that_cannot_be_updated_are_refused():
     layer, x, key = Running(0.5, deterministic=False), jnp.ones((4, 8)), jax.random.key(0)
     with pytest.raises(ValueError, match="mutable='batch_stats'"):
         layer.apply(layer.init(key, x), x, rngs={"dropout": key})
+
+
+class Unnamed(nn.Module):
+    layers: tuple
+
+    @nn.compact
+    def __call__(self, x):
+        return [layer(0.5, deterministic=False)(x, rng=KEY) for layer in self.layers]
+
+
+BEFORE_THE_SWAP = Unnamed((nn.Dropout, nn.Dropout))
+
+
+@pytest.mark.parametrize("first", [nn.Dropout, EvolutionalDropout], ids=["one", "both"])
+@pytest.mark.parametrize("second", [EvolutionalDropout, Running], ids=["fixed", "running"])
+def test_moments_from_before_a_swap_are_refused(first, second):
+    model, early = Unnamed((first, second)), layer_moments(BEFORE_THE_SWAP, {}, X)
+    for variables in ({}, model.init(KEY, X)):
+        with pytest.raises(ValueError, match="after the swap"):
+            model.apply(store_moments(variables, early), X, mutable="batch_stats")
+
+
+@pytest.mark.parametrize("name", [None, "Dropout_1"], ids=["measured again", "named"])
+def test_either_remedy_brings_the_moments_to_the_swapped_layer(name):
+    model = Unnamed((nn.Dropout, functools.partial(EvolutionalDropout, name=name)))
+    found = layer_moments(BEFORE_THE_SWAP if name else model, {}, X[:, ::-1])
+    _, y = model.apply(store_moments({}, found), X)
+    np.testing.assert_allclose(y, evolutional_dropout(KEY, X, moments=SQUARES[::-1]), 1e-5)
+
+
+def test_moments_of_a_transformed_standard_layer_give_a_warning():
+    found = layer_moments(Unnamed((nn.remat(nn.Dropout),)), {}, X)
+    with pytest.warns(UserWarning, match="CheckpointDropout_0 is a standard dropout"):
+        store_moments({}, found)

@@ -39,6 +39,35 @@ def test_a_bad_batch_does_no_lasting_harm():
     np.testing.assert_array_equal(update_moments(np.full(5, 2.0), x, 1.0, where=where), 2)
 
 
+@pytest.mark.parametrize("spike", [1e3, 1e4, 1e10, 1e20, 1e38])
+@pytest.mark.parametrize("entries", [np.s_[0, 3], np.s_[:]], ids=["one entry", "whole batch"])
+def test_the_average_recovers_from_a_spike(spike, entries):
+    clean = np.tile(np.linspace(0.5, 1, 8, dtype=np.float32), (4, 1))
+    spiked, truth = clean.copy(), clean[0] ** 2
+    spiked[entries] = spike
+    spoilt = update_moments(truth, spiked)
+    np.testing.assert_allclose(after_batches(spoilt, clean, 2000), truth, 0.01)
+    if spike >= 1e10:
+        np.testing.assert_allclose(update_moments(spoilt, clean), truth, 1e-5)
+
+
+@pytest.mark.parametrize("scale", [0, 1e-10])
+def test_the_average_recovers_from_a_faint_batch(scale):
+    truth = (X**2).mean(0)
+    moments = update_moments(update_moments(truth, scale * X), X)
+    np.testing.assert_allclose(moments / moments.sum(), truth / truth.sum(), 1e-5)
+
+
+def test_a_feature_that_rests_for_a_batch_keeps_its_average():
+    resting = np.where(np.arange(8) == 0, 0, X)
+    np.testing.assert_allclose(update_moments(START, resting, 0.9), average(START, resting), 1e-5)
+
+
+@jax.jit
+def after_batches(moments, x, count):
+    return jax.lax.fori_loop(0, count, lambda _, moments: update_moments(moments, x), moments)
+
+
 def test_no_gradient_flows_through_the_update():
     gradients = jax.grad(lambda m, x: update_moments(m, x).sum(), (0, 1))(jnp.ones(8), X)
     assert not any(gradient.any() for gradient in gradients)
@@ -111,6 +140,17 @@ def test_scan_over_steps(build):
     state, ys = jax.lax.scan(step, state, np.stack([9 * X, OTHER]))
     np.testing.assert_allclose(ys[1], dropped(OTHER, average(START, 9 * X)), 1e-5)
     np.testing.assert_allclose(stored(state), average(START, 9 * X, OTHER), 1e-5)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+def test_the_average_arrives_in_a_model_of_half_precision(build, dtype):
+    state, step = build(momentum=0.99)
+    state, step = jax.tree.map(lambda leaf: leaf.astype(dtype), state), jax.jit(step)
+    x = jnp.asarray(100 * X, dtype)  # some of the moments are too large for float16
+    for _ in range(1500):
+        state, y = step(state, x)
+    assert y.dtype == dtype
+    np.testing.assert_allclose(stored(state), (np.asarray(x, float) ** 2).mean(0), 1e-3)
 
 
 def test_fixed_moments_stay_fixed(build):

@@ -15,6 +15,10 @@ from edropout._core._numbers import as_float, as_numbers, invertible, magnitudes
 from edropout._core._sharding import with_automatic_sharding
 from edropout._core._types import Axes, Scalar
 
+# How far a running moment must lie above all those of a batch to be started afresh. Left to
+# decay at momentum 0.99, the square of one entry of 1e20 would rule for 8,000 batches.
+_SPOILT_FROM = 1e6
+
 
 def second_moments(
     x: ArrayLike,
@@ -61,8 +65,12 @@ def update_moments(
     """Return the running average `momentum * moments + (1 - momentum) * second_moments(x)`.
 
     Draw the mask from the old moments and then update them, so that no example affects another's
-    mask. One bad batch does no lasting harm: non-finite entries count for nothing, a feature with
-    no entries keeps its moment, and the result is never infinite. No gradient flows through it.
+    mask. The result is finite, and float32 or wider. No gradient flows through it.
+
+    One bad batch does no lasting harm. Non-finite entries count for nothing, and a feature with no
+    entries keeps its moment. A moment over a million times the largest of the batch is taken for
+    the trace of an outlier, and restarts from the batch's. Smaller outliers fade within about
+    `20 / (1 - momentum)` batches.
 
     Args:
         moments: the average so far, shaped as the feature axes. Ones are a neutral start.
@@ -94,7 +102,9 @@ def _updated(
         largest = jnp.finfo(old.dtype).max
         batch = jnp.minimum((total / jnp.maximum(count, 1)).astype(old.dtype), largest)
         stay, enter = jnp.asarray(stay, old.dtype), jnp.asarray(enter, old.dtype)
-        new = jnp.where(count > 0, jnp.minimum(stay * old + enter * batch, largest), old)
+        mixed = jnp.minimum(stay * old + enter * batch, largest)
+        spoilt = (old / _SPOILT_FROM > batch.max()) & (batch.max() > 0) & (enter > 0)
+        new = jnp.where(count > 0, jnp.where(spoilt, batch, mixed), old)
         return nan_unless(jnp.isfinite(old) & (old >= 0) & (stay >= 0) & (enter >= 0), new)
 
     return with_automatic_sharding(update, *lax.stop_gradient((moments, *others)), like=moments)

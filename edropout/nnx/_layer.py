@@ -50,7 +50,7 @@ class EvolutionalDropout(nnx.Dropout):
         momentum: update `moments` as a running average after each training call. Within one
             transform, such as `nnx.jit`, every call draws from the moments that it began with.
             Elsewhere each call counts as a new pass, so a layer that is called twice in one pass
-            should have fixed moments.
+            should have fixed moments. An update restores moments of half precision to float32.
 
     Example:
         >>> import edropout, jax.numpy as jnp
@@ -138,7 +138,7 @@ class EvolutionalDropout(nnx.Dropout):
         before = variable[...]
         if self.momentum is None:
             return before
-        variable[...] = update_moments(
+        updated = update_moments(
             before,
             inputs,
             self.momentum,
@@ -146,6 +146,10 @@ class EvolutionalDropout(nnx.Dropout):
             where=where,
             axis_name=self.axis_name,
         )
+        if before.dtype != updated.dtype:
+            # The model was cast to half precision, which would round each small update away.
+            variable.update_from_state(jax.tree.map(lambda _: updated, variable))
+        variable[...] = updated
         if not (is_traced(before) or is_traced(inputs)):
             return before
         trace = _current_trace(convention="nnx")

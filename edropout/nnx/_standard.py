@@ -1,5 +1,6 @@
 """Standard dropout as an NNX module, and how every NNX layer here reads its settings."""
 
+import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
@@ -9,10 +10,10 @@ KeySource = nnx.Rngs | nnx.RngStream | Array
 
 
 class Dropout(nnx.Dropout):
-    """A `flax.nnx.Dropout` that gives the same output for the same key, and stores no mask.
+    """A `flax.nnx.Dropout` that gives the same output for the same key, in less memory.
 
-    The backward pass draws the mask again from the key. On a CPU the layer is also faster than
-    Flax's. It takes Flax's arguments, and has the same state.
+    It keeps one bit of each entry for the backward pass, where Flax's layer keeps a byte. On a CPU
+    it is also faster. It takes Flax's arguments, and has the same state.
 
     Args:
         rate: the probability of zeroing an entry. It may be traced or an `nnx.Variable`. Assign a
@@ -54,8 +55,9 @@ def is_deterministic(layer: nnx.Dropout, given: bool | None) -> bool:
 
 
 def current_rate(layer: nnx.Dropout) -> Scalar:
-    rate = layer.rate[...] if isinstance(layer.rate, nnx.Variable) else layer.rate
-    return float(rate) if isinstance(rate, bool) else rate
+    if isinstance(layer.rate, nnx.Variable):  # it may have been cast with the model
+        return jnp.asarray(layer.rate[...], float)
+    return float(layer.rate) if isinstance(layer.rate, bool) else layer.rate
 
 
 def next_key(layer: nnx.Dropout, given: KeySource | None) -> Array:
