@@ -90,8 +90,11 @@ def train(
 def _visit(
     descent: Descent, examples: Examples, order: np.ndarray, masks: Masks, rng: np.random.Generator
 ) -> None:
-    """Step through `order`. Masks do not depend on the weights, so they are drawn a block ahead."""
-    taken = map(examples.take, descent.blocks(order))
+    """Step through `order`.
+
+    Rows and masks do not depend on the weights, so a thread for each works a block ahead.
+    """
+    taken = _one_ahead(map(examples.take, descent.blocks(order)))
     for block in _one_ahead(descent.pack(part, masks.apply(rng, part.rows)) for part in taken):
         descent.advance(block)
 
