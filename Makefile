@@ -67,6 +67,7 @@ lora: $(VENV)/.installed-lora $(TORCH_VENV)/.installed
 
 benchmark: $(VENV)/.installed $(TORCH_VENV)/.installed
 	$(BIN)/python -m experiments.benchmarks.layer
+	$(BIN)/python -m experiments.benchmarks.memory
 	$(BIN)/python -m experiments.benchmarks.step --torch-python $(TORCH_VENV)/bin/python
 	$(BIN)/python -m experiments.benchmarks.linear
 

@@ -27,11 +27,17 @@ ACCELERATOR_SHAPE = (16384, 4096)
 SCALING = {"base": (128, 1152), "10 x batch": (1280, 1152), "10 x features": (128, 11520)}
 FLAX, STOCK = "flax.linen.Dropout", "jax.random.multinomial"
 SCHEMES = ("multinomial", "odds", "bernoulli")
+STANDARD = "standard"
+OURS = (STANDARD, *SCHEMES)
 TURN_SECONDS = 0.02
 
 
 def flax_layer(key: Array, x: Array) -> Array:
     return jnp.asarray(nn.Dropout(0.5, deterministic=False).apply({}, x, rng=key))
+
+
+def standard_layer(key: Array, x: Array) -> Array:
+    return jnp.asarray(edropout.linen.Dropout(0.5, deterministic=False).apply({}, x, rng=key))
 
 
 def stock_layer(key: Array, x: Array) -> Array:
@@ -42,6 +48,7 @@ def stock_layer(key: Array, x: Array) -> Array:
 
 LAYERS: dict[str, Layer] = {
     FLAX: flax_layer,
+    STANDARD: standard_layer,
     **{name: functools.partial(edropout.evolutional_dropout, scheme=name) for name in SCHEMES},  # type: ignore[arg-type]
     STOCK: stock_layer,
 }
@@ -128,22 +135,22 @@ def plot(rows: list[dict[str, Any]]) -> Figure:
     figure = Figure(figsize=(11, 3.8), layout="constrained")
     for axes, direction in zip(figure.subplots(1, 2, sharey=True), PASSES, strict=True):
         own = [row for row in rows if row["pass"] == direction]
-        for place, name in enumerate((*SCHEMES, STOCK)):
+        for place, name in enumerate((*OURS, STOCK)):
             bars = axes.bar(
-                np.arange(len(own)) + 0.22 * (place - 1.5),
+                np.arange(len(own)) + 0.18 * (place - 2),
                 [row["ratios"][name] for row in own],
-                0.22,
-                color=("#D55E00", "#009E73", "#E69F00", "#999999")[place],
+                0.18,
+                color=("#56B4E9", "#D55E00", "#009E73", "#E69F00", "#999999")[place],
                 label=name if name == STOCK else f"edropout, {name}",
             )
-            axes.bar_label(bars, fmt=lambda x: f"{x:.{2 if x < 10 else 0}f}", fontsize=7)
+            axes.bar_label(bars, fmt=lambda x: f"{x:.{2 if x < 10 else 0}f}", fontsize=6)
         axes.axhline(1, color="#0072B2", ls="--", lw=1, label=FLAX, zorder=0)
         axes.set(yscale="log", title=direction, xlabel="Batch x features")
         axes.set_xticks(range(len(own)), [row["shape"] for row in own])
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("Time over Flax's Dropout")
     figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False
     )
     figure.suptitle(f"The whole layer at rate 0.5, on {describe_device()}")
     return figure
@@ -157,20 +164,18 @@ def main() -> None:
     # This starts the compiler, which is no layer's cost.
     compile_afresh(flax_layer, arguments((2, 2))[:2])
     rows = [measure_shape(shape, direction, rounds) for direction in PASSES for shape in shapes]
-    scaling = {name: measure_scaling(LAYERS[name], 2 * rounds) for name in (FLAX, *SCHEMES)}
-    means = {
-        name: statistics.geometric_mean(row["ratios"][name] for row in rows) for name in SCHEMES
-    }
+    scaling = {name: measure_scaling(LAYERS[name], 2 * rounds) for name in (FLAX, *OURS)}
+    means = {name: statistics.geometric_mean(row["ratios"][name] for row in rows) for name in OURS}
 
     table = Table(
-        "Shape", "Pass", "Flax, ms", *SCHEMES, STOCK, "Compiling, s", title="Time over Flax's"
+        "Shape", "Pass", "Flax, ms", *OURS, STOCK, "Compiling, s", title="Time over Flax's"
     )
     for row in rows:
         ratios = (f"{ratio:.2f}" for ratio in row["ratios"].values())
-        compiling = ", ".join(f"{row['compile_seconds'][name]:.2f}" for name in SCHEMES)
+        compiling = ", ".join(f"{row['compile_seconds'][name]:.2f}" for name in OURS)
         table.add_row(row["shape"], row["pass"], f"{row['flax_ms']:.3f}", *ratios, compiling)
     table.add_row("geometric mean", "", "", *(f"{mean:.2f}" for mean in means.values()))
-    Console(width=130).print(table)
+    Console(width=150).print(table)
     for name, growth in scaling.items():
         for case, cost in growth.items():
             print(f"{name}, {case}: {cost['time']:.1f} x time, {cost['memory']:.1f} x memory")
