@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -26,11 +26,18 @@ from edropout.linear._inputs import (
     require_rate,
 )
 from edropout.linear._search import Recipe, Trainer, search
-from edropout.linear._units import standardized
+from edropout.linear._units import Units, standardized
 
 _STEPS_WANTED = 50_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 5, 100
 _DIVERGED_LOSS = 2.0  # times the loss before the first step
+
+
+class _Version(NamedTuple):
+    """The examples to train on, and the change of units that made them, if any."""
+
+    examples: Examples
+    units: Units | None
 
 
 class DropoutClassifier(ClassifierMixin, BaseEstimator):
@@ -169,39 +176,49 @@ class DropoutClassifier(ClassifierMixin, BaseEstimator):
         return Recipe(arm, float(self.rate), int(epochs), bool(self.fit_intercept), tuple(seed))
 
     def _train(self, examples: Examples, recipe: Recipe) -> Coefficients:
-        searching, undecided = _is_auto(self.learning_rate), _is_auto(self.standardize)
-        versions = {False: examples} if undecided or not self.standardize else {}
-        if searching if undecided else self.standardize:
-            rescaled, units = standardized(examples, centre=recipe.intercept)
-            if not (undecided and units.change_little()):
-                versions[True] = rescaled
-
-        standardize = next(iter(versions))
-        if searching:
-            found = {name: search(version, recipe) for name, version in versions.items()}
-            standardize = min(found, key=found.__getitem__)
-        trainer = Trainer(versions[standardize], recipe)
-        if searching:
-            step_size = found[standardize][1] * trainer.natural_step
+        versions = self._versions(examples, recipe)
+        if _is_auto(self.learning_rate):
+            searches = [(search(version.examples, recipe), version) for version in versions]
+            found, version = min(searches, key=lambda pair: pair[0])
+            trainer = Trainer(version.examples, recipe)
+            step_size = found.multiple * trainer.natural_step
         else:
+            (version,) = versions
+            trainer = Trainer(version.examples, recipe)
             step_size = float(self.learning_rate)
 
-        data, run = trainer.data, trainer.run(step_size)
-        model = data.start if run.diverged else run.average
-        untrained, _ = data.examples.loss_and_error(data.examples.scores(data.start))
-        if run.diverged or run.curve[-1]["train_loss"] > _DIVERGED_LOSS * untrained:
-            outcome = "the model has no weights" if run.diverged else "the model is of little use"
-            warnings.warn(
-                f"Training diverged at learning_rate={step_size:g}, so {outcome}. Lower it, "
-                'leave it at "auto", or pass standardize=True.',
-                ConvergenceWarning,
-                stacklevel=3,
-            )
+        model = _run_or_warn(trainer, step_size)
         weights = np.zeros((examples.rows.shape[1], examples.outputs))
-        weights[data.columns] = model.weights
+        weights[trainer.data.columns] = model.weights
         model = Coefficients(weights, model.intercept)
-        self.learning_rate_, self.standardize_, self.n_iter_ = step_size, standardize, recipe.epochs
-        return units.restore(model) if standardize else model
+        self.learning_rate_, self.n_iter_ = step_size, recipe.epochs
+        self.standardize_ = version.units is not None
+        return model if version.units is None else version.units.restore(model)
+
+    def _versions(self, examples: Examples, recipe: Recipe) -> list[_Version]:
+        """Return the examples as given or standardised, or both if the search is to choose."""
+        as_given = _Version(examples, None)
+        is_undecided = _is_auto(self.standardize)
+        if not self.standardize or (is_undecided and not _is_auto(self.learning_rate)):
+            return [as_given]
+        rescaled, units = standardized(examples, centre=recipe.intercept)
+        if not is_undecided:
+            return [_Version(rescaled, units)]
+        return [as_given] if units.change_little() else [as_given, _Version(rescaled, units)]
+
+
+def _run_or_warn(trainer: Trainer, step_size: float) -> Coefficients:
+    data, run = trainer.data, trainer.run(step_size)
+    untrained, _ = data.examples.loss_and_error(data.examples.scores(data.start))
+    if run.diverged or run.curve[-1]["train_loss"] > _DIVERGED_LOSS * untrained:
+        outcome = "the model has no weights" if run.diverged else "the model is of little use"
+        warnings.warn(
+            f"Training diverged at learning_rate={step_size:g}, so {outcome}. Lower it, "
+            'leave it at "auto", or pass standardize=True.',
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+    return data.start if run.diverged else run.average
 
 
 def _is_auto(value: Any) -> bool:

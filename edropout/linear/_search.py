@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,8 +49,15 @@ class Trainer:
         return train(self.data, None, self._masks, self._schedule, step_size)
 
 
-def search(examples: Examples, recipe: Recipe) -> tuple[float, float]:
-    """Return the least held-out loss, and the multiple of the natural step size that gives it.
+class BestStep(NamedTuple):
+    """The least held-out loss, and the multiple of the natural step size that gives it."""
+
+    loss: float
+    multiple: float
+
+
+def search(examples: Examples, recipe: Recipe) -> BestStep:
+    """Find the step size with the least loss on held-out rows.
 
     The loss falls and then rises with the step size, so this walks downhill until it stops falling.
     """
@@ -73,7 +81,7 @@ def search(examples: Examples, recipe: Recipe) -> tuple[float, float]:
     for way in (-1, 1):
         while abs(best) < _FARTHEST and loss(best + way) < (1 - _WORTHWHILE) * loss(best):
             best += way
-    return loss(best), _STRIDE**best
+    return BestStep(loss(best), _STRIDE**best)
 
 
 def _splits(examples: Examples, seed: tuple[int, ...]) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -8,7 +8,10 @@ from scipy import sparse
 from edropout.linear._examples import Coefficients, Examples, canonical
 from edropout.linear._inputs import Rows
 
-_SMALLEST_SPREAD = 1e-12  # of a column's mean; below it, a column is constant but for rounding
+_SMALLEST_SPREAD = 1e-15  # of a column's mean; below it, a column is constant but for rounding
+_FEW_ZEROS = 0.9  # the share of non-zeros from which a column is centred
+_LIKE_UNITS = 1.5  # the widest column's spread over the narrowest's
+_NEAR_ZERO = 0.25  # a column's mean over its spread
 
 
 class Units(NamedTuple):
@@ -24,9 +27,14 @@ class Units(NamedTuple):
 
     def change_little(self) -> bool:
         """Whether the columns were in like units already, around zero."""
-        factors = self.factors[self.factors > 0]
-        offset = np.abs(self.centres * self.factors).max(initial=0)
-        return factors.max(initial=0) <= 1.5 * factors.min(initial=np.inf) and offset < 0.25
+        varies = self.factors > 0
+        factors = self.factors[varies]
+        are_alike = factors.max(initial=0) <= _LIKE_UNITS * factors.min(initial=np.inf)
+        # A constant column has no spread, so any value but zero is far off centre.
+        are_centred = np.where(
+            varies, np.abs(self.centres * self.factors) < _NEAR_ZERO, self.centres == 0
+        )
+        return bool(are_alike and are_centred.all())
 
 
 def standardized(examples: Examples, centre: bool) -> tuple[Examples, Units]:
@@ -37,8 +45,10 @@ def standardized(examples: Examples, centre: bool) -> tuple[Examples, Units]:
     rows = examples.rows if isinstance(examples.rows, np.ndarray) else canonical(examples.rows)
     shares = examples.importance / examples.importance.sum()
     filled = shares @ (rows != 0)
-    centred = centre & (filled > 0.9)
+    centred = centre & (filled > _FEW_ZEROS)
     centres = np.where(centred, shares @ rows, 0)
+    # The sum's rounding error would pass for a spread, so a second pass takes it out.
+    centres += np.where(centred, shares @ _minus(rows, centres), 0)
     rows = _minus(rows, centres)
     spreads = np.sqrt(shares @ (rows * rows) / np.where(centred | (filled == 0), 1, filled))
     varies = spreads > _SMALLEST_SPREAD * np.abs(centres)

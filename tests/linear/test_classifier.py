@@ -3,11 +3,14 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from scipy import sparse, special
 from sklearn import datasets
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
@@ -68,6 +71,37 @@ def test_columns_in_wild_units_need_no_scaler():
     classifier = DropoutClassifier(epochs=10, random_state=0).fit(X[::2], y[::2])
     assert classifier.standardize_
     assert classifier.score(X[1::2], y[1::2]) > 0.93
+
+
+COLUMN_CHANGES = {
+    "constant": lambda X, column, size: np.c_[X, np.full(len(X), size)],
+    "duplicated": lambda X, column, size: np.c_[X, X[:, [column] * 3]],
+    "shifted": lambda X, column, size: X + size * (np.arange(5) == column),
+    "rescaled": lambda X, column, size: X * np.where(np.arange(5) == column, size, 1),
+}
+SIZES = st.builds(lambda sign, e: sign * 10.0**e, st.sampled_from([1, -1]), st.integers(-9, 12))
+
+
+@pytest.mark.parametrize("change", COLUMN_CHANGES)
+@settings(max_examples=3, deadline=None, derandomize=True, database=None)
+@given(column=st.integers(0, 4), size=SIZES, seed=st.integers(0, 99), is_sparse=st.booleans())
+@example(column=0, size=1.7e12, seed=0, is_sparse=False)  # a time in milliseconds
+def test_no_odd_column_costs_three_points(change, column, size, seed, is_sparse):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(2100, 5))
+    y = X @ [3, 2, 1, 1, 0.5] + rng.normal(size=len(X)) > 0
+    X = COLUMN_CHANGES[change](X, column, size)
+    reference = make_pipeline(StandardScaler(), LogisticRegression()).fit(X[:100], y[:100])
+    rows = sparse.csr_array(X) if is_sparse else X
+    ours = DropoutClassifier(random_state=seed).fit(rows[:100], y[:100])
+    assert ours.score(rows[100:], y[100:]) > reference.score(X[100:], y[100:]) - 0.03
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_a_constant_column_gets_no_weight(container):
+    X, y = blobs(rows=3000)
+    X = container(np.c_[X, np.full(len(X), 2024.1)])
+    assert quick(standardize=True).fit(X, y).coef_[0, -1] == 0
 
 
 @pytest.mark.parametrize("classes", [2, 4])
