@@ -1,6 +1,10 @@
-"""Data sets as arrays, from the user's files, from TensorFlow Datasets or by download."""
+"""Data sets as arrays, from the user's files, from TensorFlow Datasets or by download.
+
+The names outside `__all__` serve the rest of this project, and may change.
+"""
 
 from edropout.data._images import IMAGE_SOURCES, ImageData, Split, download_images, load_images
+from edropout.data._images import misread_reason as misread_reason
 from edropout.data._libsvm import (
     SPARSE_SOURCES,
     SparseData,

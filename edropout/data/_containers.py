@@ -24,11 +24,27 @@ class BadFileError(InputError):
     """A file is not what it should be. The caller adds the remedy."""
 
 
+class TooLargeError(InputError):
+    """Data needs more memory than there is. Its file is not at fault."""
+
+
+@contextmanager
+def needing_memory(where: object) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise TooLargeError(
+            f"{where} does not fit in the memory that is free. Use fewer or smaller examples, or "
+            "a machine with more memory."
+        ) from error
+
+
 @contextmanager
 def reading(where: object, kind: str) -> Iterator[None]:
     """Name the file, whatever its parser raises: on damaged input they raise nearly every type."""
     try:
-        yield
+        with needing_memory(where):
+            yield
     except InputError:
         raise
     except (PermissionError, FileNotFoundError) as error:

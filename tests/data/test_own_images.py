@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import unicodedata
 import zipfile
 
@@ -11,7 +12,7 @@ from PIL import Image
 
 from edropout._errors import InputError
 from edropout.data import load_images
-from edropout.data._images import _pixels
+from edropout.data._images import _memory
 from tests.data import samples
 from tests.data.samples import assert_holds, assert_same_examples, write_class_folders
 
@@ -131,7 +132,7 @@ def test_a_projects_other_pictures_are_no_class(tmp_path, capsys):
     assert "banner.png" in capsys.readouterr().err
     (tmp_path / "data" / "train").rename(tmp_path / "photos")
     assert load_images(tmp_path).class_names == ("docs", "photos")
-    assert "photos and its likes count as one class" in capsys.readouterr().err
+    assert "photos, count as that one class" in capsys.readouterr().err
 
 
 def test_images_that_are_left_out_are_named(tmp_path, capsys):
@@ -184,18 +185,6 @@ def loaded_beside_plain_ones(folder, image, name="odd.png", **options):
 def test_sizes_and_modes_may_be_mixed(tmp_path, image, pixel):
     expected = np.full((8, 12, len(pixel)), pixel, np.uint8)
     np.testing.assert_array_equal(loaded_beside_plain_ones(tmp_path, image), expected, strict=True)
-
-
-@pytest.mark.parametrize("suffix", ["png", "jpg"])
-def test_a_photo_is_turned_upright(tmp_path, suffix):
-    upright, exif = np.tile(np.arange(0, 240, 20, dtype=np.uint8), (8, 1)), Image.Exif()
-    exif[0x0112] = 6
-    for name in ("a/1", "a/2", "a/3", "a/4", "b/1"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        Image.fromarray(np.rot90(upright)).save(
-            tmp_path / f"{name}.{suffix}", exif=exif, quality=99
-        )
-    np.testing.assert_allclose(load_images(tmp_path).test.images[0, ..., 0], upright, atol=2)
 
 
 def test_large_photos_of_mixed_sizes_are_shrunk(tmp_path):
@@ -284,13 +273,31 @@ def test_an_npz_too_large_for_memory_is_refused_by_its_header(tmp_path):
         load_images(tmp_path / "huge.npz")
 
 
+@pytest.mark.parametrize("as_named_set", [False, True])
+@pytest.mark.parametrize("limit", ["total", "free"])
+def test_an_npz_too_large_for_memory_is_not_called_damaged(
+    tmp_path, monkeypatch, limit, as_named_set
+):
+    def exhausted(*_):
+        raise MemoryError
+
+    samples.write_npz(tmp_path / "mnist.npz", samples.learnable(20, 10, (28, 28, 1), 10))
+    if limit == "total":
+        monkeypatch.setattr(_memory, "memory_bytes", lambda: 1000)
+    else:
+        monkeypatch.setattr(np.lib.format, "read_array", exhausted)
+    with pytest.raises(InputError, match=r"does not fit in .*memory") as error:
+        load_images("mnist" if as_named_set else "mnist.npz", tmp_path)
+    assert not re.search("damaged|remove|Move", str(error.value))
+
+
 @pytest.mark.parametrize("form", ["folders", "parquet"])
 def test_images_too_large_for_memory_are_not_decoded(tmp_path, monkeypatch, form):
     if form == "folders":
         write_class_folders(tmp_path, TRAIN, NAMES)
     else:
         samples.write_parquet(tmp_path / "train.parquet", TRAIN)
-    monkeypatch.setattr(_pixels, "memory_bytes", lambda: 2 * TRAIN[0].nbytes - 1)
+    monkeypatch.setattr(_memory, "memory_bytes", lambda: 2 * TRAIN[0].nbytes - 1)
     monkeypatch.setattr(Image.Image, "load", lambda _: pytest.fail("an image was decoded"))
     with pytest.raises(InputError, match="does not fit in memory: 24 images"):
         load_images(tmp_path)

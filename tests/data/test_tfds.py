@@ -14,8 +14,8 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
 
 from edropout._errors import InputError
-from edropout.data import download_images, load_images
-from edropout.data._images import _pixels
+from edropout.data import IMAGE_SOURCES, download_images, load_images
+from edropout.data._images import _memory
 from tests.data import samples
 from tests.data.samples import assert_same_examples, png
 from tests.data.server import closed_port_url
@@ -112,6 +112,18 @@ def test_a_prepared_copy_is_used_instead_of_a_download(mirror, tmp_path):
     assert not mirror.requests
 
 
+def test_a_prepared_copy_of_a_named_set_has_the_publishers_classes():
+    names = IMAGE_SOURCES["fashion_mnist"].class_names
+    images, labels = train = samples.learnable(20, 1, (28, 28, 1), 10)[0]
+    backwards = tfds.features.ClassLabel(names=[name.upper() for name in reversed(names)])
+    rows = examples(images, 9 - labels)
+    described = features((28, 28, 1)) | {"label": backwards}
+    prepare({"train": rows, "test": rows}, described, dataset="fashion_mnist")
+    data = load_images("fashion_mnist")
+    assert_same_examples(data.train, train)
+    assert data.class_names == names
+
+
 def test_tfrecord_files_need_no_tensorflow():
     folder = prepare({"train": examples(*TRAIN), "test": examples(*TEST)})
     for shard in list(folder.glob("*.array_record-*")):
@@ -202,7 +214,7 @@ def test_images_of_several_sizes_are_refused():
 
 def test_a_set_too_large_for_memory_is_refused(monkeypatch):
     prepare({"train": examples(*TRAIN)})
-    monkeypatch.setattr(_pixels, "memory_bytes", lambda: TRAIN[0].nbytes)
+    monkeypatch.setattr(_memory, "memory_bytes", lambda: TRAIN[0].nbytes)
     with pytest.raises(InputError, match="does not fit in memory"):
         load_images("tfds:shapes")
 

@@ -13,7 +13,12 @@ from edropout.data._containers import hash_file
 
 
 class Split(NamedTuple):
-    """`images` are uint8, laid out (example, height, width, channel); `labels` are int32."""
+    """The training or the test part of an image set.
+
+    Attributes:
+        images: uint8 pixels, laid out (example, height, width, channel).
+        labels: An int32 class number for each image.
+    """
 
     images: np.ndarray
     labels: np.ndarray
@@ -21,12 +26,20 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ImageData:
-    """A classification data set whose labels run from 0 to `classes - 1`.
+    """A data set for image classification, held in memory.
 
-    `provenance` is ready for JSON and tells one copy of the data from another: `name`,
-    `train_size`, `test_size`, `sha256` (of the arrays), `complete` (whether this is all of the
-    publisher's set; None where that is unknown) and `files`. It has a `warning` only if the images
-    are known not to be the publisher's. `class_names[label]` names a class.
+    Attributes:
+        name: The data set's name, or that of its file or folder.
+        train: The training images and labels.
+        test: The test images and labels.
+        classes: How many classes there are. Labels run from 0 to `classes - 1`.
+        provenance: A record, ready for JSON, that tells one copy of the data from another. It has
+            `name`, `train_size`, `test_size`, `sha256` (of the arrays), `files` and `complete`.
+            The last says whether this is all of the publisher's set, and is None where that is
+            unknown. It has a `warning` only if the images are known not to be the publisher's.
+        class_names: The name of each class, by label.
+        once_misread: What earlier releases got wrong in reading these files, if anything. A run
+            that they trained on them cannot be resumed.
     """
 
     name: str
@@ -35,6 +48,7 @@ class ImageData:
     classes: int
     provenance: dict[str, Any]
     class_names: tuple[str, ...] | None = None
+    once_misread: tuple[str, ...] = ()
 
 
 def with_provenance(
@@ -46,7 +60,8 @@ def with_provenance(
     full_sizes: tuple[int, int] | None = None,
     files: list[dict[str, Any]],
     class_names: tuple[str, ...] | None = None,
-    **origin: str,
+    once_misread: tuple[str, ...] = (),
+    **origin: Any,
 ) -> ImageData:
     """Gather a data set. Without a test set, a quarter of the images is held out."""
     if test is None:
@@ -66,7 +81,7 @@ def with_provenance(
         "complete": None if full_sizes is None else sizes == full_sizes,
         "files": files,
     }
-    return ImageData(name, train, test, classes, provenance | origin, class_names)
+    return ImageData(name, train, test, classes, provenance | origin, class_names, once_misread)
 
 
 def describe_files(paths: Iterable[Path], official: Collection[object] = ()) -> list[dict]:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from edropout._errors import InputError
-from edropout.data._containers import BadFileError, Blob, reading, refuse_oversized
+from edropout.data._containers import BadFileError, Blob, TooLargeError, reading, refuse_oversized
 from edropout.data._images._data import Split
-from edropout.data._images._forms import read_npz
+from edropout.data._images._npz import read_npz
 from edropout.data._images._pickles import load_record
 
 
@@ -51,6 +51,8 @@ def _parse_npz(where: str, content: bytes) -> list[np.ndarray]:
         refuse_oversized(where, max(member.file_size for member in npz.infolist()))
     try:
         parts = read_npz(io.BytesIO(content), where).splits()
+    except TooLargeError:
+        raise
     except InputError as error:
         raise BadFileError(str(error).rstrip(".")) from error
     return [array for part in parts.values() for array in (np.asarray(part.images), part.labels)]

@@ -1,26 +1,22 @@
 """Images given by path: which form they are in, and their classes and pixels."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from edropout._errors import InputError
-from edropout.data._containers import BadFileError
+from edropout.data._containers import BadFileError, needing_memory
 from edropout.data._folders import tell, visible_files
+from edropout.data._images._class_folders import IMAGE_SUFFIXES, read_class_folders
+from edropout.data._images._classes import numbered, publishers_numbers
 from edropout.data._images._data import ImageData, Split, describe_files, with_provenance
-from edropout.data._images._forms import (
-    IMAGE_SUFFIXES,
-    Listing,
-    Part,
-    read_class_folders,
-    read_npz,
-    read_parquet,
-    role_of,
-)
-from edropout.data._images._pixels import Shape, common_shape, decode_images
+from edropout.data._images._listing import Listing, Part, role_of
+from edropout.data._images._memory import Shape
+from edropout.data._images._npz import read_npz
+from edropout.data._images._parquet import read_parquet
+from edropout.data._images._pixels import Survey, decode_images, survey
 
 
 def load_path(path: Path) -> ImageData:
@@ -54,11 +50,35 @@ def gather(
     full_sizes: tuple[int, int] | None = None,
 ) -> ImageData:
     """Read the pixels and number the classes, as the publisher does if this is a named set."""
-    parts = listing.splits()
-    labels, names = _numbered(listing, [part.labels for part in parts.values()])
+    splits = listing.splits()
+    parts = list(splits.values())
+    labels, names = _labels(listing, parts, official_names)
+    if len(parts) == 1:
+        tell(f"{listing.where} has no labelled test set; a quarter of each class is held out")
+    with needing_memory(listing.where):
+        pixels, found = _pixels(listing, parts, shape)
+        return with_provenance(
+            name,
+            *(Split(x, y.astype(np.int32)) for x, y in zip(pixels, labels, strict=True)),
+            classes=len(names),
+            full_sizes=full_sizes,
+            files=describe_files(listing.files),
+            class_names=tuple(names),
+            once_misread=listing.once_misread + found.once_misread,
+            test_split=list(splits)[-1],
+            pixel_range=[0, found.white],
+        )
+
+
+def _labels(
+    listing: Listing, parts: Sequence[Part], official_names: Sequence[str] | None
+) -> tuple[list[np.ndarray], Sequence[str]]:
+    """Return each part's labels, counted from 0, and the names of the classes."""
+    labels = [part.labels for part in parts]
+    labels, names = (labels, listing.names) if listing.names else numbered(listing.where, labels)
     if official_names:
-        numbers, names = _official_numbers(listing.where, names, official_names)
-        labels = [numbers[each] for each in labels]
+        numbers = publishers_numbers(listing.where, names, official_names)
+        labels, names = [numbers[each.astype(int)] for each in labels], official_names
     elif not listing.names and (strays := np.setdiff1d(labels[-1], labels[0])).size:
         raise InputError(
             f"{listing.where} has test images of the class {names[strays[0]]!r}, but no training "
@@ -66,59 +86,29 @@ def gather(
         )
     if np.unique(labels[0]).size < 2:
         raise InputError(f"{listing.where} has training images of one class only. Add another.")
-    if len(parts) == 1:
-        tell(f"{listing.where} has no labelled test set; a quarter of each class is held out")
-    pixels = _pixels(listing.where, list(parts.values()), shape)
-    return with_provenance(
-        name,
-        *(Split(x, y.astype(np.int32)) for x, y in zip(pixels, labels, strict=True)),
-        classes=len(names),
-        full_sizes=full_sizes,
-        files=describe_files(listing.files),
-        class_names=tuple(names),
-        test_split=list(parts)[-1],
-    )
+    return labels, names
 
 
-def _numbered(listing: Listing, labels: list[np.ndarray]) -> tuple[list[np.ndarray], Sequence[str]]:
-    """Return labels that count from 0, and their names in the order of numbers or of letters."""
-    values, numbers = np.unique(np.concatenate(labels), return_inverse=True)
-    if listing.names:
-        if not np.isin(values, np.arange(len(listing.names))).all():
-            raise InputError(f"Some images in {listing.where} have no class. Label or remove them.")
-        return labels, listing.names
-    if values.dtype.kind not in "biufSU" or (values.dtype.kind == "f" and (values % 1).any()):
-        raise InputError(f"The labels in {listing.where} must be whole numbers or class names.")
-    names = (values.astype(np.int64) if values.dtype.kind == "f" else values).astype(str).tolist()
-    if all(name.isdecimal() for name in names):  # so that folder 2 comes before folder 10
-        order = np.argsort([int(name) for name in names], stable=True)
-        names, numbers = [names[index] for index in order], np.argsort(order)[numbers]
-    return np.split(numbers, [labels[0].size])[: len(labels)], names
+def _pixels(
+    listing: Listing, parts: Sequence[Part], expected: Shape | None
+) -> tuple[list[np.ndarray], Survey]:
+    """Return each part's pixels, and how they were read. All parts are arrays, or all are files."""
+    arrays = [part.images for part in parts if isinstance(part.images, np.ndarray)]
+    if arrays:
+        shape = expected or arrays[0].shape[1:]
+        for array in arrays:
+            _require_shape(listing.where, array.shape[1:], shape)
+        return arrays, Survey(shape, listing.white, ())
+
+    files = [part.images for part in parts if callable(part.images)]
+    counts = [part.labels.size for part in parts]
+    found = survey(listing.where, lambda: chain(*(each() for each in files)), sum(counts))
+    shape = (*found.shape[:2], (expected or found.shape)[2])  # MNIST is often saved as colour
+    _require_shape(listing.where, shape, expected or shape)
+    pairs = zip(files, counts, strict=True)
+    return [decode_images(each(), count, shape, found.white) for each, count in pairs], found
 
 
-def _official_numbers(
-    where: object, names: Sequence[str], official: Sequence[str]
-) -> tuple[np.ndarray, Sequence[str]]:
-    """Match classes by name or else by number. Others of the right count keep their own names."""
-
-    def plain(name: object) -> str:
-        return re.sub(r"(?<=\w)[\W_]+", "", str(name).lower())
-
-    for keys in (official, range(len(official))):
-        numbers = {plain(key): number for number, key in enumerate(keys)}
-        if all(plain(name) in numbers for name in names):
-            return np.array([numbers[plain(name)] for name in names]), official
-    if len(names) != len(official):
-        raise InputError(f"{where} has {len(names):,} classes, not {len(official)}.")
-    return np.arange(len(names)), names
-
-
-def _pixels(where: object, parts: Sequence[Part], expected: Shape | None) -> Iterator[np.ndarray]:
-    if files := [part.images() for part in parts if callable(part.images)]:
-        shape = common_shape(where, chain(*files), sum(part.labels.size for part in parts))
-        shape = (*shape[:2], (expected or shape)[2])  # MNIST's images are often saved as colour
-    for labels, images in parts:
-        found = shape if callable(images) else images.shape[1:]
-        if found != (expected := expected or found):
-            raise InputError(f"{where} has images of shape {found}, where {expected} is needed.")
-        yield decode_images(images(), labels.size, shape) if callable(images) else images
+def _require_shape(where: object, found: Shape, needed: Shape) -> None:
+    if found != needed:
+        raise InputError(f"{where} has images of shape {found}, where {needed} is needed.")

@@ -16,9 +16,10 @@ from edropout.data._folders import tell
 from edropout.data._images import _search, _tfds
 from edropout.data._images._data import ImageData, describe_files, with_provenance
 from edropout.data._images._formats import Layout
-from edropout.data._images._forms import Listing, read_parquet
 from edropout.data._images._identity import true_name
+from edropout.data._images._listing import Listing
 from edropout.data._images._own import gather
+from edropout.data._images._parquet import read_parquet
 from edropout.data._mentions import mentioned
 
 Copy = tuple[ImageData, list[Path]]  # the images, and where they were read
@@ -92,7 +93,7 @@ class PublishedImages:
                 yield self._read(name, paths), paths
         if use_prepared and (prepared := _tfds.find_prepared(self.tfds_name, data_dir)):
             tell(f"Reading {name} from the copy that TensorFlow Datasets prepared in {prepared}")
-            yield _tfds.read_prepared(name, prepared, self.full_sizes), [prepared]
+            yield _tfds.read_prepared(name, prepared, self.full_sizes, self.class_names), [prepared]
 
         official = {folder / remote.name: remote for remote in self.downloads}
         known = set(official)

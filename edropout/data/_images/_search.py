@@ -13,9 +13,11 @@ from pathlib import Path
 from edropout._errors import InputError
 from edropout.data._containers import standard_name
 from edropout.data._folders import MAX_DEPTH, files_by_depth, tell, tell_unread, visible_files
+from edropout.data._images._class_folders import IMAGE_SUFFIXES
 from edropout.data._images._formats import Layout
-from edropout.data._images._forms import IMAGE_SUFFIXES, Listing, read_parquet, role_of
+from edropout.data._images._listing import Listing, role_of
 from edropout.data._images._own import list_path
+from edropout.data._images._parquet import read_parquet
 from edropout.data._mentions import mentioned
 
 _ARCHIVE_ENDING = r"( \(\d+\))?(\.tar|\.tgz|\.zip|(-target)?_archive)"  # the last is Keras 3's

@@ -26,7 +26,7 @@ def obtain(name: str, data_dir: Path | None) -> tuple[ImageData, Path]:
     """Read any image classification set that TFDS knows, or that is prepared on this machine."""
     tfds_name = name.removeprefix(PREFIX)
     prepared = find_prepared(tfds_name, data_dir) or _prepare(tfds_name, _roots(data_dir))
-    return read_prepared(name, prepared, full_sizes=None), prepared
+    return read_prepared(name, prepared), prepared
 
 
 def find_prepared(tfds_name: str, data_dir: Path | None) -> Path | None:

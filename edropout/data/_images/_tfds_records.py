@@ -12,19 +12,26 @@ from PIL import Image
 
 from edropout._errors import InputError
 from edropout.data._containers import BadFileError, reading
+from edropout.data._images._classes import publishers_numbers
 from edropout.data._images._data import ImageData, Split, describe_files, with_provenance
-from edropout.data._images._pixels import refuse_too_large
+from edropout.data._images._memory import refuse_too_large
 
 _TEST_SPLITS = ("test", "validation", "valid", "val")
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
-def read_prepared(name: str, folder: Path, full_sizes: tuple[int, int] | None) -> ImageData:
+def read_prepared(
+    name: str,
+    folder: Path,
+    full_sizes: tuple[int, int] | None = None,
+    official_names: tuple[str, ...] | None = None,
+) -> ImageData:
+    """Read the set in `folder`. A named set gives its publisher's sizes and class names."""
     try:
         with reading(folder, f"a prepared copy of {name}"):
             import tensorflow_datasets as tfds
 
-            return _read(name, tfds.builder_from_directory(folder), full_sizes)
+            return _read(name, tfds.builder_from_directory(folder), full_sizes, official_names)
     except BadFileError as error:
         raise InputError(f"{error}. Move the folder away and prepare or copy it again.") from error
 
@@ -53,7 +60,12 @@ def image_and_label_keys(name: str, info: Any) -> tuple[str, str]:
     return image_key, label_key
 
 
-def _read(name: str, builder: Any, full_sizes: tuple[int, int] | None) -> ImageData:
+def _read(
+    name: str,
+    builder: Any,
+    full_sizes: tuple[int, int] | None,
+    official_names: tuple[str, ...] | None,
+) -> ImageData:
     info = builder.info
     keys = image_and_label_keys(name, info)
     counts = {split: about.num_examples for split, about in info.splits.items()}
@@ -71,6 +83,10 @@ def _read(name: str, builder: Any, full_sizes: tuple[int, int] | None) -> ImageD
     refuse_too_large(name, sum(counts[split] for split in used), shape)
 
     splits, classes = [], info.features[keys[1]]
+    names = official_names or tuple(classes.names)
+    numbers = np.arange(len(names))
+    if official_names:
+        numbers = publishers_numbers(builder.data_dir, classes.names, official_names)
     for split in used:
         images, labels = np.empty((counts[split], *shape), np.uint8), []
         for row, (image, label) in zip(images, _examples(builder, split, *keys), strict=True):
@@ -85,14 +101,14 @@ def _read(name: str, builder: Any, full_sizes: tuple[int, int] | None) -> ImageD
                 )
             row[:] = image
             labels.append(label)
-        splits.append(Split(images, np.array(labels, np.int32)))
+        splits.append(Split(images, numbers[labels].astype(np.int32)))
     return with_provenance(
         name,
         *splits,
-        classes=classes.num_classes,
+        classes=len(names),
         full_sizes=full_sizes,
         files=describe_files(path for split in used for path in _shards(builder, split)),
-        class_names=tuple(classes.names),
+        class_names=names,
         tfds=info.full_name,
         test_split=used[-1],
     )
