@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-import pooch
+from edropout.data import RemoteFile, fetch
 
 _GITHUB = "https://raw.githubusercontent.com"
 _CORA = f"{_GITHUB}/kimiyoung/planetoid/af6abf468a772cc055bec88c52e4d6f51b7c37e3/data"
@@ -46,4 +46,4 @@ _FILES = {
 def obtain(name: str, data_dir: Path | None) -> Path:
     """The file of that name in `data_dir` or the cache, downloaded if it is not there."""
     url, sha256 = _FILES[name]
-    return Path(pooch.retrieve(url, sha256, name, data_dir or pooch.os_cache("edropout")))
+    return fetch(RemoteFile(url, sha256=sha256, saved_as=name), data_dir)

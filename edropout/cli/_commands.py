@@ -237,12 +237,19 @@ def report(
 def download(
     dataset: Annotated[str, typer.Argument(help=f"One of: {', '.join(_DOWNLOADS)}.")],
     data_dir: options.DataDir = None,
+    source: Annotated[
+        str | None,
+        typer.Option(
+            help="Whose copy to get: publisher or huggingface. The default is EDROPOUT_SOURCE, or "
+            "else auto: the publisher's, unless its host fails or is slow."
+        ),
+    ] = None,
 ) -> None:
     """Fetch a data set ahead of time, for machines that are offline."""
     if dataset not in (*IMAGE_SOURCES, *SPARSE_SOURCES) and not dataset.startswith("tfds:"):
         raise InputError(f"There is no data set {dataset!r}. Choose from: {', '.join(_DOWNLOADS)}.")
     fetch = download_sparse if dataset in SPARSE_SOURCES else download_images
-    for path in fetch(dataset, data_dir):
+    for path in fetch(dataset, data_dir, source=source):
         say(str(path))
 
 

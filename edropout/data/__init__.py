@@ -3,6 +3,8 @@
 The names outside `__all__` serve the rest of this project, and may change.
 """
 
+from edropout.data._downloads import RemoteFile as RemoteFile
+from edropout.data._downloads import fetch as fetch
 from edropout.data._images import IMAGE_SOURCES, ImageData, Split, download_images, load_images
 from edropout.data._images import misread_reason as misread_reason
 from edropout.data._libsvm import (

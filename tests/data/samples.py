@@ -12,6 +12,8 @@ import tarfile
 
 import numpy as np
 
+from edropout.data import IMAGE_SOURCES
+
 CIFAR10_FILES = [*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"]
 
 
@@ -128,6 +130,18 @@ def write_parquet(path, split, names=None, columns=("image", "label")):
         table = table.replace_schema_metadata({"huggingface": about})
     path.parent.mkdir(parents=True, exist_ok=True)
     parquet.write_table(table, path)
+
+
+def publish_parquet(mirror, folder, name, splits):
+    for role, split in zip(("train", "test"), splits, strict=True):
+        columns = ("img", "fine_label" if name == "cifar100" else "label")
+        write_parquet(folder / role, split, IMAGE_SOURCES[name].class_names, columns)
+        path = f"/datasets/{IMAGE_SOURCES[name].hub_folder}/{role}-00000-of-00001.parquet"
+        mirror.files[path] = (folder / role).read_bytes()
+
+
+def shuffled(splits):
+    return [(images[::-1], labels[::-1]) for images, labels in splits]
 
 
 def write_npz(path, splits):

@@ -27,6 +27,7 @@ class Mirror(ThreadingHTTPServer):
         self.statuses = []  # errors to answer with first; None resets the connection instead
         self.cuts = iter(())  # for each reply, the bytes after which to hang up
         self.pause = 0  # seconds between blocks
+        self.throttles = {}  # from a path to the bytes a second at which its next reply is sent
         self.obeys_range = self.announce_length = True
         self.half_way = lambda: None
         self.closing = threading.Event()
@@ -75,14 +76,16 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(len(whole) - start))
         self.end_headers()
         content = whole[start:][: next(mirror.cuts, None)]
+        if speed := mirror.throttles.pop(self.path, None):
+            return self._write(content, block=2**12, pause=2**12 / speed)
         self._write(content[: len(content) // 2])
         mirror.half_way()
         self._write(content[len(content) // 2 :])
 
-    def _write(self, content):
-        for start in range(0, len(content), 2**14):
-            self.wfile.write(content[start : start + 2**14])
-            time.sleep(self.server.pause)
+    def _write(self, content, block=2**14, pause=0):
+        for start in range(0, len(content), block):
+            self.wfile.write(content[start : start + block])
+            time.sleep(pause or self.server.pause)
 
     def log_message(self, *_):
         pass

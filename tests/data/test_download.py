@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from edropout._errors import InputError
-from edropout.data._downloads import RemoteFile, _fetch, fetch
+from edropout.data._downloads import RemoteFile, _transfer, fetch
 from edropout.data._folders import folder_or_cache
 
 CONTENT = bz2.compress(np.random.default_rng(0).bytes(300_000), compresslevel=1)
@@ -96,7 +96,7 @@ def test_tries_that_get_no_further_come_to_an_end(host, tmp_path):
     host.obeys_range, host.cuts = False, itertools.repeat(2**16)
     with pytest.raises(InputError, match="cut or stalled after 65,536 bytes"):
         fetch(CHECKED, tmp_path)
-    assert len(host.starts) == 1 + len(_fetch.PAUSES)
+    assert len(host.starts) == 1 + len(_transfer.PAUSES)
     assert not (tmp_path / "rows.bz2").exists()
 
 
@@ -145,7 +145,7 @@ def test_a_wrong_file_is_discarded(host, tmp_path, remote, served, fault):
 
 
 def test_a_stalled_transfer_is_taken_up_again(host, monkeypatch):
-    monkeypatch.setattr(_fetch, "STALL_SECONDS", 0.3)
+    monkeypatch.setattr(_transfer, "STALL_SECONDS", 0.3)
     host.half_way = lambda: len(host.starts) == 1 and host.closing.wait()
     assert fetch(CHECKED).read_bytes() == CONTENT
     assert host.starts[1] > 0

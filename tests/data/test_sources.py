@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,6 @@ import pytest
 from edropout._errors import InputError
 from edropout.data import (
     IMAGE_SOURCES,
-    Split,
     download_images,
     load_images,
     split_indices,
@@ -22,32 +20,9 @@ from edropout.data import (
 from edropout.data._folders import folder_or_cache
 from edropout.data._images import _identity
 from tests.data import samples
-from tests.data.samples import assert_holds
+from tests.data.samples import assert_holds, publish_parquet, shuffled
 
 PUBLISHED = ["mnist", "fashion_mnist", "svhn", "cifar10", "cifar100"]
-
-
-@pytest.fixture
-def publish(mirror, monkeypatch, tmp_path_factory):
-    """Serve a tiny data set, and make its sizes and checksums the official ones."""
-
-    def publish(name):
-        folder = tmp_path_factory.mktemp("publisher")
-        if name == "fashion_mnist":
-            splits = samples.write_mnist(folder / "fashion-mnist", seed=1)
-        else:
-            splits = getattr(samples, f"write_{name}")(folder)
-        mirror.publish(folder)
-        downloads = []
-        for remote in IMAGE_SOURCES[name].downloads:
-            content = (folder / remote.name).read_bytes()
-            sha256 = hashlib.sha256(content).hexdigest()
-            downloads.append(replace(remote, size=len(content), sha256=sha256))
-        source = replace(IMAGE_SOURCES[name], downloads=tuple(downloads), full_sizes=(64, 37))
-        monkeypatch.setitem(IMAGE_SOURCES, name, source)
-        return splits
-
-    return publish
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
@@ -74,23 +49,6 @@ def test_both_mnists_share_a_folder(publish, know, tmp_path):
             assert_holds(load_images(name, data_dir), sets[name])
 
 
-@pytest.fixture
-def know(monkeypatch):
-    """Make tiny splits the images that a data set is known by."""
-
-    def know(name, splits):
-        prints = [_identity.fingerprint(Split(*split)) for split in splits]
-        monkeypatch.setitem(_identity.FINGERPRINTS, name, prints)
-        sizes = tuple(len(labels) for _, labels in splits)
-        monkeypatch.setitem(IMAGE_SOURCES, name, replace(IMAGE_SOURCES[name], full_sizes=sizes))
-
-    return know
-
-
-def shuffled(splits):
-    return [(images[::-1], labels[::-1]) for images, labels in splits]
-
-
 def test_fashion_is_told_from_mnist_in_any_order(know, tmp_path, capsys):
     digits, clothes = (samples.learnable(20, 10, (28, 28, 1), 10, seed) for seed in (0, 1))
     know("mnist", digits)
@@ -115,14 +73,6 @@ def test_changed_images_are_not_the_publishers_but_a_subset_may_be(know, tmp_pat
     samples.write_npz(tmp_path / "mnist.npz", (train, test))
     provenance = load_images("mnist", tmp_path).provenance
     assert not provenance["complete"] and ("warning" in provenance) == (change != "fewer")
-
-
-def publish_parquet(mirror, folder, name, splits):
-    for role, split in zip(("train", "test"), splits, strict=True):
-        columns = ("img", "fine_label" if name == "cifar100" else "label")
-        samples.write_parquet(folder / role, split, IMAGE_SOURCES[name].class_names, columns)
-        path = f"/datasets/{IMAGE_SOURCES[name].hub_folder}/{role}-00000-of-00001.parquet"
-        mirror.files[path] = (folder / role).read_bytes()
 
 
 def test_the_second_source_stands_in_for_a_failing_host(publish, know, mirror, tmp_path):

@@ -32,9 +32,36 @@ def find_copy(
 
     Only folders that are named after one of `labels` count, where None stands for no data set.
     """
+    pieces: list[Path] = []
+    for loose, archives in _candidates_by_depth(folder, labels, layouts, archive_stem):
+        pieces += loose
+        # Unpacked files beat archives, being quicker to read.
+        if copies := _whole_by_folder(loose, layouts) or [[path] for path in archives]:
+            return _only_copy(*copies), pieces
+    return _whole_across_siblings(pieces, layouts), pieces
+
+
+def all_copies(
+    folder: Path, labels: set[str | None], layouts: Sequence[Layout], archive_stem: str
+) -> Iterator[list[Path]]:
+    """Yield every whole copy that `find_copy` could choose if the others were absent."""
+    pieces: list[Path] = []
+    for loose, archives in _candidates_by_depth(folder, labels, layouts, archive_stem):
+        pieces += loose
+        for layout in layouts:
+            yield from _whole_by_folder(loose, [layout])
+        yield from ([path] for path in archives)
+    spread = _whole_across_siblings(pieces, layouts)
+    if len({path.parent for path in spread}) > 1:
+        yield spread
+
+
+def _candidates_by_depth(
+    folder: Path, labels: set[str | None], layouts: Sequence[Layout], archive_stem: str
+) -> Iterator[tuple[list[Path], list[Path]]]:
+    """Yield, for each depth, the files that belong to a layout and the archives of one."""
     wanted = {name for layout in layouts for name in layout.files}
     archive_name = re.compile(f"({archive_stem}){_ARCHIVE_ENDING}")
-    pieces: list[Path] = []
     for files in files_by_depth(folder):
         names = {
             path: name
@@ -43,19 +70,22 @@ def find_copy(
             and mentioned(path.parent.relative_to(folder)) in labels
             and os.path.isfile(path)  # noqa: PTH113
         }
-        level = [path for path in names if names[path] in wanted and _is_plausible(path)]
-        pieces += level
-        folders = dict.fromkeys(path.parent for path in level)
-        groups = ([path for path in level if path.parent == folder] for folder in folders)
-        # Unpacked files beat archives, being quicker to read.
-        copies = [copy for group in groups if (copy := _first_whole(group, layouts))]
-        copies = copies or [[path] for path in names if names[path] not in wanted]
-        if copies:
-            return _only_copy(*copies), pieces
-    # Files in sibling folders, as `train/` and `test/`, are one copy if none has a rival.
+        loose = [path for path in names if names[path] in wanted and _is_plausible(path)]
+        yield loose, [path for path in names if names[path] not in wanted]
+
+
+def _whole_by_folder(files: Sequence[Path], layouts: Sequence[Layout]) -> list[list[Path]]:
+    folders = dict.fromkeys(path.parent for path in files)
+    groups = ([path for path in files if path.parent == folder] for folder in folders)
+    return [copy for group in groups if (copy := _first_whole(group, layouts))]
+
+
+def _whole_across_siblings(pieces: Sequence[Path], layouts: Sequence[Layout]) -> list[Path]:
+    """Files in sibling folders, as `train/` and `test/`, are one copy if none has a rival."""
     places = {(standard_name(path.name), path.parent) for path in pieces}
-    is_one = len(places) == len(dict(places)) and len({p.parent.parent for p in pieces}) == 1
-    return _first_whole(pieces, layouts) if is_one else [], pieces
+    has_rivals = len(places) > len({name for name, _ in places})
+    are_siblings = len({path.parent.parent for path in pieces}) == 1
+    return _first_whole(pieces, layouts) if are_siblings and not has_rivals else []
 
 
 def _is_zipped_copy(path: Path, name: str, layouts: Sequence[Layout]) -> bool:
@@ -63,10 +93,8 @@ def _is_zipped_copy(path: Path, name: str, layouts: Sequence[Layout]) -> bool:
     if path.suffix.lower() not in IMAGE_SUFFIXES and os.path.isfile(path):  # noqa: PTH113
         with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
             members = [Path(member) for member in archive.namelist()]
-            return bool(_first_whole(members, layouts)) and {*map(mentioned, members)} <= {
-                name,
-                None,
-            }
+            names_no_other = all(mentioned(member) in (name, None) for member in members)
+            return names_no_other and bool(_first_whole(members, layouts))
     return False
 
 
@@ -91,9 +119,11 @@ def find_other_forms(
         if path.suffix == ".npz" and is_meant(path, path.parent):
             yield path, partial(list_path, path)
         elif path.suffix == ".parquet":
-            holder = path.parents[path.parent != folder and bool(role_of(path.parent.name))]
-            tables[holder] += [path] * is_meant(path, holder)
-    yield from ((at, partial(read_parquet, at, paths)) for at, paths in tables.items() if paths)
+            is_in_split_folder = path.parent != folder and role_of(path.parent.name)
+            holder = path.parent.parent if is_in_split_folder else path.parent
+            if is_meant(path, holder):
+                tables[holder].append(path)
+    yield from ((at, partial(read_parquet, at, paths)) for at, paths in tables.items())
     for leaf in {path.parent for path in files if path.suffix.lower() in IMAGE_SUFFIXES}:
         for each in [leaf, *leaf.parents][: len(leaf.parts) - len(folder.parts)]:
             inner[each.parent].add(each.name)

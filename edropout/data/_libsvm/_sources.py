@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edropout._errors import InputError
 from edropout.data._containers import COMPRESSIONS
-from edropout.data._downloads import RemoteFile, fetch
+from edropout.data._downloads import RemoteFile, fetch, require_only_source
 from edropout.data._folders import (
     existing_folder,
     folder_or_cache,
@@ -42,10 +42,17 @@ _NOT_LIBSVM = "not a LIBSVM training file or its test file (unpack an archive fi
 
 
 def find_sparse_sets(data_dir: Path | None) -> dict[str, SparseFiles]:
-    """Return each set's training file and test file (or None), by name.
+    """Find the LIBSVM sets in a folder. If it has none, download the paper's three.
 
-    These are the LIBSVM files in `data_dir` or a few folders below. Without any, they are the
-    paper's sets, downloaded to `data_dir` or the cache.
+    Args:
+        data_dir: The folder to search, down to three folders below it. With None, the paper's
+            sets are taken from the cache.
+
+    Returns:
+        Each set's training file and test file, by the set's name. The test file may be None.
+
+    Raises:
+        InputError: If the folder does not exist or a download fails.
     """
     if data_dir is None:
         return _download_all(None)
@@ -84,8 +91,23 @@ def _looks_sparse(path: Path) -> bool:
     return bool(re.search(pattern, path.name, re.IGNORECASE)) and not mentioned(Path(path.name))
 
 
-def download_sparse(name: str, data_dir: Path | None = None) -> list[Path]:
-    """Return the files of one of `SPARSE_SOURCES`, after downloading those not yet there."""
+def download_sparse(
+    name: str, data_dir: Path | None = None, *, source: str | None = None
+) -> list[Path]:
+    """Download those files of one of the paper's sparse sets that are not there yet.
+
+    Args:
+        name: A key of `SPARSE_SOURCES`.
+        data_dir: The folder to fill, which is created if need be. The default is the cache.
+        source: As in `load_images`, but only the publisher offers these sets.
+
+    Returns:
+        The training file, and then the test file if the set has one.
+
+    Raises:
+        InputError: If the name is unknown or the download fails.
+    """
+    require_only_source(name, source)
     if name not in SPARSE_SOURCES:
         raise InputError(f"There is no data set {name!r}. Choose from {', '.join(SPARSE_SOURCES)}.")
 
