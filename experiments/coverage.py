@@ -1,4 +1,4 @@
-"""How often intervals over fresh splits cover the truth. It chose the rule that studies use.
+"""How often intervals over fresh splits cover the truth.
 
 Two ridge classifiers, with the penalties that standard and data-dependent dropout imply, learn
 from Gaussian features of uneven size. The truth is the difference of their expected errors on the
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from edropout.study import half_width
 from experiments.recording import record
 
 _SCALES = np.geomspace(3, 0.2, 12)
@@ -56,17 +57,11 @@ def _t(case: Case) -> float:
     return special.stdtrit(case.seeds - 1, 0.975)
 
 
-def _odds(case: Case) -> float:
-    return case.test_share / (1 - case.test_share)
-
-
 # Each gives the interval's half width over the standard deviation between seeds.
 RULES: dict[str, Callable[[Case], float]] = {
     "plain t": lambda c: _t(c) * np.sqrt(1 / c.seeds),
     "Nadeau and Bengio": lambda c: _t(c) * np.sqrt(1 / c.seeds + c.test_rows / c.training_rows),
-    "odds": lambda c: _t(c) * np.sqrt(1 / c.seeds + _odds(c)),
-    "half the odds": lambda c: _t(c) * np.sqrt(1 / c.seeds + _odds(c) / 2),
-    "share": lambda c: _t(c) * np.sqrt(1 / c.seeds + c.test_share),
+    "ours": lambda c: half_width(1, c.seeds, c.test_share),
 }
 
 
@@ -104,13 +99,13 @@ def _study(random: np.random.Generator, case: Case) -> list[float]:
 
 def simulate(case: Case, studies: int) -> tuple[float, np.ndarray]:
     """Return the truth, and a row of the seeds' differences for each study."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(1)  # the rule was fitted to seed 0
     return _true_difference(random, case), np.array([_study(random, case) for _ in range(studies)])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=1000, help="for each case")
+    parser.add_argument("--studies", type=int, default=2000, help="for each case")
     studies, rows = parser.parse_args().studies, list[dict[str, Any]]()
     for case in CASES:
         truth, differences = simulate(case, studies)

@@ -6,14 +6,17 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import flax.linen as nn
 import numpy as np
+import optax
 import pytest
 
 from edropout import linear
 from edropout._errors import InputError
 from edropout.paper import RECIPES, STUDIES, _reproduce, report_on, reproductions
 from edropout.runs import RunFolder
-from edropout.training import load_model, train_network
+from edropout.study import Progress, compare
+from edropout.training import load_model, make_train, train_network
 from tests.training.tiny import images
 
 
@@ -36,7 +39,7 @@ def test_a_network_run(format_1):
 
 def test_an_unfinished_study_ends_as_the_release_ends_it(format_1, monkeypatch):
     out = format_1 / "unfinished-study"
-    monkeypatch.setattr(_reproduce, "load_images", lambda *_: images(shape=(32, 32, 3)))
+    monkeypatch.setattr(_reproduce, "images_for", lambda *_: images(shape=(32, 32, 3)))
     small = {"steps": 6, "batch_size": 16, "evaluations": 3, "validation": 0.25}
     varied = {"arms": ["standard", "evolutional"], "learning_rates": [0.001, 0.003], "seeds": 2}
     steps, trials = [], []
@@ -46,7 +49,7 @@ def test_an_unfinished_study_ends_as_the_release_ends_it(format_1, monkeypatch):
 
     plan = STUDIES["batchnorm"].changed(small | varied)
     (part,) = reproductions(plan, None, out, watch, 60, claim=True)
-    (report,) = part.run(None, lambda trial, result: trials.append(trial))
+    (report,) = part.run(None, lambda trial, _: trials.append(trial), lambda: Progress(shown=False))
     # Both picks lie at the edge, and stay there.
     assert [trial.split for trial in trials] == ["test"] * 4
     assert steps[:5] == [3, 4, 5, 6, 0]
@@ -114,3 +117,66 @@ def test_a_linear_study(format_1):
         assert rewritten["arms"][name].keys() >= arm.keys()
     model = linear.load_model(study / "final/data-dependent/seed-0/model.npz")
     assert model.predict(np.array([[1.0, 0, 0], [-1, 0, 0]])).tolist() == [2, 1]
+
+
+@pytest.fixture
+def format_2(tmp_path):
+    return Path(shutil.copytree(Path(__file__).parent / "stored/format-2", tmp_path / "copy"))
+
+
+def test_an_unfinished_run_of_format_2_ends_as_the_release_ends_it(format_2):
+    run, steps = RunFolder(format_2 / "unfinished-run"), []
+    settings = replace(RECIPES["batchnorm"], **run.request().settings)
+    data = images(shape=(32, 32, 3))
+    train_network(settings, data, run.path, on_step=lambda step, _: steps.append(step))
+    end = json.loads((format_2 / "unfinished-run-end.json").read_text())
+    assert steps == [3, 4, 5, 6]
+    for line, expected in zip(run.result().metrics, end, strict=True):
+        assert list(line) == list(expected)
+        assert line["test_loss"] == pytest.approx(expected["test_loss"], 1e-3)
+
+
+def test_a_study_of_make_train_resumes_and_is_guarded_from_then_on(format_2):
+    x = (np.arange(240).reshape(60, 4) * 37 % 101 / 50 - 1).astype(np.float32)
+    y, out, trials = (x[:, 0] > 0).astype(np.int32), format_2 / "make-train-study", []
+
+    def study(optimizer, folder, seeds):
+        train = make_train(
+            lambda dropout: nn.Sequential([dropout.linen(), nn.Dense(2)]),
+            (x[:40], y[:40]),
+            (x[40:], y[40:]),
+            optimizer,
+            steps=10,
+            batch_size=8,
+            evaluations=2,
+        )
+        return compare(
+            train,
+            arms=("standard", "evolutional-odds"),
+            grid={"learning_rate": (0.01, 0.1)},
+            seeds=seeds,
+            repeat_ties=False,
+            extend_grid=False,
+            out=folder,
+            on_run=lambda trial, result: trials.append((trial.split, trial.seed)),
+        )
+
+    resumed = study(optax.adam, out, 2)
+    assert trials == [("test", 1)] * 2
+    # Old and new runs are one experiment only if today's code repeats the release's numbers.
+    for name, arm in study(optax.adam, None, 1).arms.items():
+        stored = resumed.arms[name].finals[0].metrics
+        assert arm.finals[0].metrics == [pytest.approx(line, 1e-4) for line in stored]
+    with pytest.raises(InputError, match="the optimizer has changed"):
+        study(optax.sgd, out, 2)
+
+
+def test_a_study_of_a_function_resumes(format_2):
+    def train(trial):
+        yield {"step": 1, "error": 0.2 + trial.seed / 100 - 0.1 * (trial.arm == "Mine"), "noise": 7}
+
+    out, seeds = format_2 / "function-study", []
+    assert "700" not in str(report_on(out)[0][0])
+    arms = {"standard": "standard", "Mine": lambda key, x, rate: x}
+    report = compare(train, arms=arms, seeds=3, out=out, on_run=lambda t, _: seeds.append(t.seed))
+    assert (seeds, report.rows()[1]["outcome"]) == ([1, 1, 2, 2], "better")

@@ -8,7 +8,7 @@ _MESSAGE = b"\nStopping, after saving what can be resumed. Press Ctrl-C again to
 
 
 def acknowledge_interrupts() -> None:
-    """Python runs a handler only when JAX returns, which can take a minute. A thread need not wait."""
+    """Listen in a thread, because a handler runs only when JAX returns, perhaps a minute later."""
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)

@@ -17,6 +17,7 @@ from edropout.study._report import (
     write_gains,
     write_report,
 )
+from edropout.study._statistics import half_width
 
 __all__ = [
     "Column",

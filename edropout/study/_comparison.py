@@ -32,7 +32,7 @@ class RunsLeft(NamedTuple):
 
 @dataclass
 class Comparison:
-    """A task under a design. `methods` are the arms that this call runs, and a folder may have more.
+    """A task under a design. `methods` are the arms that this call runs. A folder may have more.
 
     Making one reads the folder, and refuses it if it holds another study. Only `run` writes.
     """
@@ -107,7 +107,9 @@ class Comparison:
             folder.replace_fingerprint(fingerprint(first_point))
 
         for name, values in self.study.design.inherited.items():
-            say(f"The folder has runs with {name} {', '.join(map(str, values))}, which still count.")
+            say(
+                f"The folder has runs with {name} {', '.join(map(str, values))}, which still count."
+            )
         if count := len(self.study.results):
             reusing = f"Reusing {count} finished run{'s' * (count > 1)} from {self.out}."
             is_guarded = stored and (stored.sees_the_code or stored.version is not None)

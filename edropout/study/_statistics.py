@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 _MOST_SEEDS = 1000
+_SHARED_LUCK = 0.45
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,12 @@ def half_width(spread: float, seeds: int, test_share: float = 0.0) -> float:
     """Half of the 95% interval of a mean over seeds, whose standard deviation is `spread`.
 
     Seeds that draw their own test rows from one data set all share that data set's luck, which no
-    number of seeds averages out. `experiments/coverage.py` chose the allowance for it.
+    number of seeds averages out. The allowance for it is fitted to `experiments/coverage.py`.
     """
-    shared_variance = test_share
-    return float(special.stdtrit(seeds - 1, 0.975) * spread * math.sqrt(1 / seeds + shared_variance))
+    shared_variance = _SHARED_LUCK * math.sqrt(test_share)
+    return float(
+        special.stdtrit(seeds - 1, 0.975) * spread * math.sqrt(1 / seeds + shared_variance)
+    )
 
 
 def interval(values: Sequence[float], test_share: float = 0.0) -> Interval:

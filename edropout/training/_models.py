@@ -75,7 +75,10 @@ class LinenModel:
         params = state.pop("params", {})
         if self.trainable is None:
             return params, state
-        trains, flat = nnx.filterlib.to_predicate(self.trainable), traverse_util.flatten_dict(params)
+        trains, flat = (
+            nnx.filterlib.to_predicate(self.trainable),
+            traverse_util.flatten_dict(params),
+        )
         chosen = {path: value for path, value in flat.items() if trains(path, value)}
         frozen = {path: value for path, value in flat.items() if path not in chosen}
         state[_FROZEN] = traverse_util.unflatten_dict(frozen)

@@ -143,7 +143,9 @@ class Trainer:
         """The scores at the step with the least validation error so far."""
         error = watched[f"{self.problem.prefix}error"]
         if previous and previous["best_validation_error"] <= error:
-            best = {name: previous[name] for name in (*watched, "best_step", "best_validation_error")}
+            best = {
+                name: previous[name] for name in (*watched, "best_step", "best_validation_error")
+            }
         else:
             scores = watched if self._scored is self._stop_on else self._scores(self._scored)
             if not scores:

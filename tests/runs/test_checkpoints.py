@@ -22,7 +22,7 @@ NAMES = [
 
 def arrays(step):
     layer = {"kernel": np.arange(600, dtype=np.float32).reshape(20, 30) * step, "bias": np.zeros(3)}
-    return {"params": {"fc": layer}, "batch_stats": {}, "step": np.array(step, np.int32)}
+    return {"params": {"fc": layer}, "model_state": {}, "step": np.array(step, np.int32)}
 
 
 def save(run, *steps, final=False):

@@ -10,7 +10,7 @@ DATA = {"sha256": "abc"}
 
 
 def request(steps=5, data=DATA, kind="network"):
-    return Request(kind, vars(Settings(steps=steps)), data, defaults_of(Settings()))
+    return Request(kind, vars(Settings(steps=steps)), data, defaults=defaults_of(Settings()))
 
 
 def claim(path, steps=5, data=DATA, kind="network"):

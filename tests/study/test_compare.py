@@ -26,7 +26,7 @@ def test_the_protocol(tmp_path, monkeypatch):
     row = report.rows()[2]
     assert (row["arm"], row["error"]) == ("evolutional", pytest.approx(0.202, 1e-5))
     assert [row["gain"], row["gain_low"], row["gain_high"]] == pytest.approx([0.1 / 0.302] * 3)
-    assert "The arm evolutional is better than standard, and is faster." in repr(report)
+    assert "Use evolutional at rate 0.5." in repr(report)
     assert {trial.dropout.rate for trial in train.trials if trial.arm != "none"} == {0.5}
     assert list(tmp_path.iterdir()) == []
 
@@ -219,7 +219,7 @@ def test_a_malformed_run_names_its_trial(lines, message):
         ({"claims": {"better": 10}}, "below 1"),
         ({"claims": {"cheaper": 0}}, "'faster'"),
         ({"extend_grid": ["width"]}, "no numeric setting"),
-        ({"executor": 4}, "ProcessPoolExecutor"),
+        ({"executor": 4}, "submit method"),
     ],
 )
 def test_bad_arguments_are_refused_before_any_run(options, message):

@@ -21,7 +21,7 @@ def share_supported(claim, claimed, simulate, studies=STUDIES, **options):
                 for s, e in zip(STEPS.tolist()[-len(errors) :], errors, strict=True)
             )
 
-        report = compare(train, arms=ARMS, claims={claim: claimed}, **options)
+        report = compare(train, arms=ARMS, claims={claim: claimed}, progress=False, **options)
         return report.verdicts["evolutional"][claim] == "supported"
 
     return np.mean([supported(np.random.default_rng(seed)) for seed in range(studies)])
@@ -44,7 +44,7 @@ GRID = {"learning_rate": (0.001, 0.003, 0.01, 0.03, 0.1)}
 
 @pytest.mark.parametrize(("curvature", "noise"), [(0.1, 0.4), (0.3, 0.4), (0.6, 0.6), (1.0, 1.0)])
 def test_equal_arms_seldom_win(curvature, noise):
-    assert share_supported("better", 0, noisy_tuning(curvature, noise), grid=GRID) <= 0.1
+    assert share_supported("better", 0, noisy_tuning(curvature, noise), grid=GRID) <= 0.02
 
 
 def test_tuning_on_one_seed_is_what_gives_false_wins():
@@ -70,4 +70,4 @@ def test_a_fivefold_speed_up_is_supported(noise):
 
 
 def test_equal_speeds_seldom_win():
-    assert share_supported("faster", 0, descent(1)) <= 0.1
+    assert share_supported("faster", 0, descent(1)) <= 0.025

@@ -1,10 +1,16 @@
 import gc
+import itertools
 import logging
+import multiprocessing
 import os
 import signal
+import subprocess
+import sys
+import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
+import jax
 import pytest
 
 from edropout.study import TrialError, compare
@@ -58,3 +64,60 @@ def test_submitit(tmp_path):
     del executor
     logging.getLogger("submitit").handlers.clear()
     gc.collect()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_pool_that_forks_after_jax_has_started_fails_at_once():
+    jax.numpy.ones(2).block_until_ready()
+    with (
+        ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool,
+        pytest.raises(ValueError, match="spawn"),
+    ):
+        compare(plain, executor=pool)
+
+
+def test_a_pool_that_forks_before_jax_has_started_works(tmp_path):
+    script = """
+import concurrent.futures, multiprocessing, sys, jax
+from edropout.study import compare
+def train(trial):
+    yield {"step": 1, "error": trial.dropout(jax.random.key(0), jax.numpy.ones(2)).sum()}
+def mine(key, x, rate): return x * rate
+with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    report = compare(train, arms={"a": mine}, seeds=1, executor=pool, out=sys.argv[1])
+assert report.rows()[0]["error"] == 1
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True, timeout=300)
+
+
+class OneAtATime(ThreadPoolExecutor):
+    """Hands back each result only when the last has been taken, as slow runs do."""
+
+    def __init__(self):
+        super().__init__(1)
+        self.turn = threading.Semaphore(1)
+
+    def submit(self, function, *arguments):
+        return super().submit(lambda: self.turn.acquire() and function(*arguments))
+
+
+def test_the_parents_work_is_linear_in_the_grid():
+    def calls(points):
+        count = itertools.count()
+        with OneAtATime() as pool:
+            sys.setprofile(lambda *_: next(count))
+            try:
+                report = compare(
+                    lambda trial: [{"step": 1, "error": abs(trial.settings["x"] - 5)}],
+                    arms=["standard"],
+                    grid={"x": range(points)},
+                    seeds=1,
+                    executor=pool,
+                    on_run=lambda *_: pool.turn.release(),
+                )
+                str(report)
+            finally:
+                sys.setprofile(None)
+        return next(count)
+
+    assert calls(300) < 15 * calls(30)

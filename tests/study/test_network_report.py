@@ -4,19 +4,22 @@ import math
 
 import pytest
 
-from edropout.runs import About, Request, Result
+from edropout.runs import NOISE, PROBABILITIES, SILENT, Metrics, Request, Result, Wording
 from edropout.study import Design, Key, Report, Study
-from edropout.study._plots import plot_study
-from edropout.study._summary import summarize
+from edropout.study._report._figures import plot_study
+from edropout.study._report._summary import summarize
 
-SHARED = {"steps": 2000, "cut_at": 0.8}
+METRICS = {
+    "network": Metrics(percent=True, cut_step=1600, columns=(PROBABILITIES, NOISE, SILENT)),
+    "custom": Metrics(),
+}
 STEP_SIZES = (0.01, 0.1, 1.0)
 
 
 def result(key, pace, floor, kind, device):
     """It falls to a plateau, and a tenth further at the cut."""
     weighted, step_size = key.arm == "evolutional", dict(key.point)["learning_rate"]
-    request = Request(kind, SHARED | {"validation": key.split == "validation"}, {})
+    request = Request(kind, {}, {}, key.split, METRICS[kind])
     metrics = [
         {
             "step": step,
@@ -45,7 +48,9 @@ def report(pace=1, kind="network", seeds=(3, 3), devices=("a", "a")):
     arms = {"standard": "tuned", "evolutional": "tuned"}
     claims = {"better": 0.1, "faster": 0.5}
     design = Design(arms, {"learning_rate": STEP_SIZES}, claims, "standard", False, ())
-    return Report(Study(About(f"{kind} study", SHARED, method="evolutional"), design, results))
+    return Report(
+        Study(design, metrics=METRICS[kind], wording=Wording(focus="evolutional"), results=results)
+    )
 
 
 def table(found, caption):
@@ -72,7 +77,8 @@ def test_the_steps_saved_are_those_before_the_cut():
 
 
 def test_seconds_are_compared_only_on_one_device():
-    assert [row["Seconds"] for row in table(report(8), "Speed")] == ["110", "15"]
+    (row,) = table(report(8), "Speed")
+    assert (row["Seconds"], row["Seconds of standard"]) == ("15", "110")
     assert "Seconds" not in table(report(8, devices=("a", "b")), "Speed")[0]
 
 
@@ -83,13 +89,16 @@ def test_the_answer_compares_the_seeds_that_both_arms_have():
 def test_what_happens_inside(tmp_path):
     found = report()
     rows = table(found, "Test error")
-    assert [(row["Mean noise"], row["Silent, %"]) for row in rows] == [("2.00", "2"), ("2.50", "3")]
-    assert table(found, "At equal settings")[-1]["Silent, %"] == "20 and 30"
+    assert [(row["Mean noise"], row["Silent units, %"]) for row in rows] == [
+        ("2.00", "2"),
+        ("2.50", "3"),
+    ]
+    assert table(found, "At equal settings")[-1]["Silent units, %"] == "20 and 30"
     assert tmp_path / "evolution.png" in plot_study(found, tmp_path)
 
 
 def test_picking_for_speed():
-    (row,) = table(report(2), "Each at its fastest")
+    (row,) = table(report(2), "Each where")
     assert (row["Step size"], row["standard, %"], row["Gain, %"]) == ("1", "42.00", "0.0")
     assert table(report(2), "At equal settings")[1]["Steps saved, %"] == "50"
 

@@ -23,8 +23,9 @@ def written(tmp_path_factory):
 
 def test_the_answer_and_its_plot_come_first(written):
     out, _ = written
-    title, answer, _, plot, *rest = (out / "summary.md").read_text().split("\n\n")
-    assert answer.startswith("**The arm evolutional is better than standard, and is faster.")
+    title, answer, outcome, _, plot, *rest = (out / "summary.md").read_text().split("\n\n")
+    assert answer == "**Use evolutional at rate 0.5.**"
+    assert outcome.startswith("The arm evolutional is better than standard.")
     assert plot == "![plot](verdict.png)"
     assert "Final runs trained on 12,500 examples" in "".join(rest)
     assert rest[-1].startswith("Rule")

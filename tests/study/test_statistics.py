@@ -2,28 +2,49 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from edropout.runs import Request, Result
-from edropout.study._statistics import (
-    Interval,
+from edropout.study._speed import (
+    Curve,
     Saving,
-    judge,
     midway_error,
     nearly_final_error,
-    relative_gain,
     step_saving,
     steps_to,
 )
+from edropout.study._statistics import (
+    Interval,
+    interval,
+    on_common_steps,
+    relative_gains,
+    seeds_to_settle,
+)
+from edropout.study._verdicts import judge
 
 
 def run(*errors, diverged=False):
-    metrics = [{"step": 10 * (i + 1), "error": error} for i, error in enumerate(errors)]
-    request = Request("custom", {}, {})
-    return Result(request, metrics, 10 * len(errors), diverged, {"seconds_per_step": 0.5})
+    steps = range(10, 10 * len(errors) + 1, 10)
+    return Curve(steps, errors, steps[-1], diverged, seconds_per_step=0.5)
+
+
+def test_the_seeds_that_would_settle_it_match_scipy():
+    gains = [0.05, -0.02, 0.04, 0.0, 0.03]
+
+    def low(count):
+        error = np.std(gains, ddof=1) / np.sqrt(count)
+        return stats.t.interval(0.95, count - 1, np.mean(gains), error)[0]
+
+    count = seeds_to_settle(gains, margin=0.01)
+    assert low(count - 1) < 0 < low(count)
+    assert seeds_to_settle(gains, margin=0.01, test_share=0.5) is None
+
+
+def test_a_run_that_has_ended_still_counts_in_the_mean_curve():
+    steps, rows = on_common_steps([([1, 3], np.array([8.0, 4])), ([1, 2, 3, 4], np.arange(4.0))])
+    assert (steps, rows.tolist()) == ([1, 2, 3, 4], [[8, 6, 4, 4], [0, 1, 2, 3]])
 
 
 def test_gain_matches_scipys_paired_test():
     own, baseline = np.array([0.41, 0.45, 0.40, 0.44]), np.array([0.50, 0.52, 0.51, 0.49])
-    gain = relative_gain(list(zip(own, baseline, strict=True)))
+    gain = interval(relative_gains(own, baseline))
     expected = np.array(stats.ttest_rel(baseline, own).confidence_interval()) / baseline.mean()
     assert gain.mean == pytest.approx(1 - own.mean() / baseline.mean())
     assert [gain.low, gain.high] == pytest.approx(expected)
@@ -48,7 +69,8 @@ def test_steps_saved():
     baseline = run(0.9, 0.7, 0.6, 0.51, 0.5)
     assert nearly_final_error(baseline) == pytest.approx(0.52)
     fast = step_saving([(run(0.5, 0.4, 0.4, 0.4, 0.4), baseline)] * 2, nearly_final_error)
-    assert fast == Saving(0.75, 0.75, 0.75, reached=2, steps=10, seconds=5)
+    assert (fast.mean, fast.low, fast.reached, fast.steps, fast.seconds) == (0.75, 0.75, 2, 10, 5)
+    assert fast.typical_steps == pytest.approx((10, 40))
     slow = step_saving([(run(0.9, 0.8, 0.7, 0.6, 0.6), baseline)], midway_error)
     assert slow.mean == pytest.approx(1 - 40 / 30)
     early_end = step_saving([(run(0.1, 0.1, diverged=True), baseline)], nearly_final_error)

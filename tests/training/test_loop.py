@@ -9,7 +9,7 @@ import pytest
 
 from edropout import _files
 from edropout._errors import InputError
-from edropout.runs import RunFolder
+from edropout.runs import FORMAT, RunFolder
 from edropout.training import load_model
 from edropout.training import train_network as train
 from edropout.training._builtin._network import network_problem
@@ -41,7 +41,7 @@ def test_the_run_folder(unbroken):
     result = json.loads((unbroken / "result.json").read_text())
     metrics = RunFolder(unbroken).metrics()
     assert [line["step"] for line in metrics] == [4, 8, 12]
-    assert (result["format"], result["steps"], result["diverged"]) == (2, 12, False)
+    assert (result["format"], result["steps"], result["diverged"]) == (FORMAT, 12, False)
     assert result["test_error"] == metrics[-1]["test_error"]
     assert result["settings"] == vars(TINY) | {"dtype": "float32"}
     assert result["data"] == DATA.provenance
@@ -55,7 +55,9 @@ def test_a_run_resumes_in_the_precision_that_it_started_with(tmp_path, monkeypat
             raise KeyboardInterrupt
 
     with monkeypatch.context() as on_a_tpu, pytest.raises(KeyboardInterrupt):
-        on_a_tpu.setattr("edropout.training._builtin._settings.has_fast_bfloat16", lambda device: True)
+        on_a_tpu.setattr(
+            "edropout.training._builtin._settings.has_fast_bfloat16", lambda device: True
+        )
         train(TINY, DATA, tmp_path, on_step=stop, checkpoint_seconds=0)
     assert train(TINY, DATA, tmp_path).request.settings["dtype"] == "bfloat16"
 

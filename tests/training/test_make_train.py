@@ -6,7 +6,7 @@ import pytest
 from flax import nnx
 
 from edropout import theory
-from edropout._arms import NETWORK_ARMS
+from edropout._arms import GENERAL_ARMS
 from edropout._dropout import Dropout
 from edropout.runs import load_checkpoint
 from edropout.study import Trial, compare
@@ -23,7 +23,7 @@ def linear(dropout):
 
 
 def trial(method="none", split="test", folder=None, **settings):
-    method = NETWORK_ARMS.get(method, method)
+    method = GENERAL_ARMS.get(method, method)
     return Trial("arm", 0, {"learning_rate": 0.1} | settings, split, Dropout(method, 0.5), folder)
 
 
@@ -91,7 +91,7 @@ def test_dropout_acts_in_training_alone_and_state_is_kept(model, tmp_path):
 
 
 def test_a_study_tunes_the_model_and_the_optimizer_and_guards_its_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr("edropout.study._plots.plot_study", lambda *_: [])
+    monkeypatch.setattr("edropout.study._report._figures.plot_study", lambda *_: [])
     seen = set()
 
     def model(dropout, rngs, width):
@@ -112,7 +112,7 @@ def test_a_study_tunes_the_model_and_the_optimizer_and_guards_its_folder(tmp_pat
 @pytest.mark.parametrize("arm", ["none", "standard", "uniform", "evolutional", "evolutional-odds"])
 def test_an_arm_is_the_same_as_a_function_and_as_modules(arm):
     x = np.tile(np.float32([1, 1, 2, 8]), (4000, 1))
-    method = NETWORK_ARMS[arm]
+    method = GENERAL_ARMS[arm]
     dropout, key = Dropout(method, 0.5), jax.random.key(0)
     noise = method.scheme and theory.noise(
         x[0] ** 2, 0.5, scheme=method.scheme, smoothing=method.smoothing_for(0)
@@ -136,7 +136,7 @@ def test_an_arm_is_the_same_as_a_function_and_as_modules(arm):
         ({"train": (X, Y + 1)}, "has 2 outputs"),
         ({"train": (X, Y * 1.0)}, "pass y as integers"),
         ({"test": (X[:, :2], Y)}, "train's has"),
-        ({"model": nn.Dense(2)}, "must build"),
+        ({"model": nn.Dense(2)}, "calls no flax.linen.Dropout"),
         ({"model": lambda dropout: abs}, "dropout, rngs"),
         ({"model": lambda dropout, rng: nn.Dense(2)}, "'rng'.*dropout, rngs"),
         ({"optimizer": optax.adam(0.1)}, "argument 'learning_rate'"),

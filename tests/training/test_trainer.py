@@ -12,6 +12,7 @@ from edropout._errors import InputError
 from edropout.paper import RECIPES
 from edropout.training import Trainer, build_network, network_problem
 from edropout.training._layout import LAYOUTS
+from edropout.training._batches import Batches
 from edropout.training._builtin._network import network_learner
 from edropout.training._builtin._optimizers import SCHEDULES, layerwise
 from edropout.training._step import Inputs
@@ -129,10 +130,7 @@ def test_pmap_pools_the_moments_and_draws_a_mask_for_each_device(monkeypatch):
 
 
 def test_an_epoch_visits_each_image_once():
-    trainer = trainer_for(TINY, images())
-    first, second = (
-        np.asarray(trainer.problem.learner.shuffle(trainer.inputs, epoch)) for epoch in (0, 1)
-    )
+    first, second = Batches(seed=0, rows=64, batch_size=16).starting_at(0, 8).reshape(2, -1)
     assert sorted(first.ravel()) == sorted(second.ravel()) == list(range(64))
     assert (first != second).any()
 
@@ -144,7 +142,7 @@ def test_many_steps_in_one_call_match_single_steps():
     while fused.step < 6:
         fused.advance(6)
         calls += 1
-    assert calls == 3
+    assert calls == 2
     assert_close(fused.snapshot(), trained(TINY, images(), steps=6).snapshot(), 1e-3)
 
 

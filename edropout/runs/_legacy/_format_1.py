@@ -17,9 +17,7 @@ def upgraded_study(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
     """It had one grid of step sizes, run once each, and knew its arms only by their folders."""
     settings, known = dict(stored["settings"]), NETWORK_ARMS | LINEAR_ARMS
     runs = {path.parents[1].name: path for path in sorted(folder.glob("*/*/*/run.json"))}
-    arms = {
-        name: "tuned" if arm.scheme else "none" for name, arm in known.items() if name in runs
-    }
+    arms = {name: "tuned" if arm.scheme else "none" for name, arm in known.items() if name in runs}
     for name in runs.keys() - known:
         arms[name] = json.loads(runs[name].read_bytes())["settings"]["rate"]
     design = {

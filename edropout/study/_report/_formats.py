@@ -20,7 +20,10 @@ def as_markdown(section: Section, plots: Sequence[str]) -> str:
     for table in section.tables:
         lines = [list(map(_escape, row)) for row in (table.header, *table.rows)]
         lines.insert(1, ["---"] * len(table.header))
-        blocks += [f"## {_escape(table.caption)}", "\n".join(f"| {' | '.join(row)} |" for row in lines)]
+        blocks += [
+            f"## {_escape(table.caption)}",
+            "\n".join(f"| {' | '.join(row)} |" for row in lines),
+        ]
     blocks += ["## Notes", "\n".join(f"- {_escape(note)}" for note in section.notes), *images[1:]]
     return "\n\n".join(filter(None, blocks)) + "\n\n"
 

@@ -62,7 +62,9 @@ def _on_the_tables(study: Study, arms: Arms) -> Iterator[str]:
             "its error at half time. Steps are geometric means over seeds. A run that never gets "
             "there counts its whole length, and ≤ or ≥ then marks a bound."
         )
-    lengths = [{run.steps for run in arm.finals.values() if not run.diverged} for arm in arms.values()]
+    lengths = [
+        {run.steps for run in arm.finals.values() if not run.diverged} for arm in arms.values()
+    ]
     if any(len(own) > 1 for own in lengths):
         yield "Seeds ended at different steps. In a mean curve, each keeps its last value."
 

@@ -87,7 +87,7 @@ def images_for(settings: Settings, data_dir: Path | None, out: Path) -> ImageDat
     recorded = from_first(lambda: stored_data(out))
     data = load_images(settings.dataset, data_dir, resuming=recorded)
     if recorded and (reason := misread_reason(recorded, data)):
-        raise InputError(f"{out} cannot be resumed. {reason}")
+        raise InputError(f"{out} cannot be resumed. {reason} Choose another --out.")
     return data
 
 

@@ -129,7 +129,9 @@ def _is_share(name: str, value: Any) -> bool:
     if isinstance(value, tuple | list):
         return False
     if not (isinstance(value, Real) and 0 < float(value) < 1):
-        raise InputError(f"{name} must be a share such as 0.2, or a pair (x, y), not {value!r:.60}.")
+        raise InputError(
+            f"{name} must be a share such as 0.2, or a pair (x, y), not {value!r:.60}."
+        )
     return True
 
 
@@ -146,7 +148,9 @@ def _checked(name: str, pair: Any, like: Pair | None = None, least: int = 2) -> 
     x = jax.tree.map(functools.partial(_as_array, f"{name}'s x"), tree, is_leaf=is_rows)
     for count in [len(leaf) for leaf in jax.tree.leaves(x)] or [0]:
         if count != len(y) or count < (1 if like else least):
-            raise InputError(f"{name} has {count} examples and {len(y)} targets. Give one for each.")
+            raise InputError(
+                f"{name} has {count} examples and {len(y)} targets. Give one for each."
+            )
     y = y.astype(np.int32) if y.dtype == bool else y
     for part, own, usual in zip("xy", (x, y), like or (), strict=False):
         if _row_shapes(own) != _row_shapes(usual):
