@@ -41,7 +41,7 @@ def needing_memory(where: object) -> Iterator[None]:
 
 @contextmanager
 def reading(where: object, kind: str) -> Iterator[None]:
-    """Name the file, whatever its parser raises: on damaged input they raise nearly every type."""
+    """Turn any error into one that names the file. Parsers raise all kinds on damaged input."""
     try:
         with needing_memory(where):
             yield
@@ -56,7 +56,10 @@ def reading(where: object, kind: str) -> Iterator[None]:
 
 @contextmanager
 def decompressed(path: Path) -> Iterator[Any]:
-    """Go by content: browsers decompress a download and keep its `.gz`, so xopen sees no name."""
+    """Open a file, and tell its compression by its content.
+
+    Browsers may decompress a download and keep its `.gz`, so the name is hidden from xopen.
+    """
     with (
         path.open("rb") as file,
         open(file.fileno(), "rb", closefd=False) as nameless,

@@ -4,15 +4,19 @@ import numpy as np
 
 
 def split_indices(count: int, share: float, size: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Shuffle `count` rows, always alike, and return those to keep and those to hold out.
+    """Split rows in two, after a shuffle that is the same on every call.
 
     Args:
         count: How many rows there are.
         share: The share to hold out. Unless it is 0, that is at least one row.
         size: Use only this many of the rows; 0 uses all.
 
-    >>> split_indices(5, 0.4)
-    (array([1, 3, 4]), array([2, 0]))
+    Returns:
+        The numbers of the rows to keep, and of those to hold out.
+
+    Example:
+        >>> split_indices(5, 0.4)
+        (array([1, 3, 4]), array([2, 0]))
     """
     # RandomState's stream is frozen, so no NumPy release changes the split of a resumed run.
     order = np.random.RandomState(0).permutation(count)[: size or None]

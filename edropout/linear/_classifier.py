@@ -46,13 +46,13 @@ class DropoutClassifier(ClassifierMixin, BaseEstimator):
     It takes dense or sparse input, and any number of classes under a softmax.
 
     Args:
-        dropout: the arm, as in `edropout.linear.fit`.
+        dropout: the kind of dropout, as in `edropout.linear.fit`.
         rate: in [0, 1); 0 turns dropout off.
         epochs: the number of passes. `"auto"` is 5, or up to 100 for 50,000 steps on a small set.
         learning_rate: the step size, or `"auto"` to search for it on held-out rows.
         standardize: whether training, dropout included, sees the columns in like units. `"auto"`
-            leaves that to the search for the step size, and is False without one.
-        fit_intercept: whether to fit one. It is never dropped, and does not count towards `d`.
+            tries both ways if `learning_rate` is `"auto"`, and otherwise means False.
+        fit_intercept: whether to fit one. It is never dropped, and does not count as a feature.
         class_weight: None, `"balanced"`, or a dict from labels to weights.
         random_state: None, a seed or a `numpy.random.RandomState`, for the order and the masks.
 
@@ -96,7 +96,15 @@ class DropoutClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train from the start. A weight scales its row's steps; only the ratios matter.
+        """Train from the start.
+
+        Args:
+            X: the rows, as an array, a data frame or a sparse matrix.
+            y: a label for each row.
+            sample_weight: a weight for each row, which scales its steps. Only the ratios matter.
+
+        Returns:
+            This classifier.
 
         Warns:
             ConvergenceWarning: if the step size is so large that training diverges.

@@ -27,13 +27,6 @@ class Network(nn.Module):
     The images hold pixels in 0-255 less the channel means. The input of the dropout row is sown,
     as (batch, features), under `"dropout_input"` in the collection `"intermediates"`.
 
-    >>> from edropout.networks import TABLES
-    >>> network = Network(TABLES["mnist"], classes=10)
-    >>> images = jnp.zeros((2, 24, 24, 1))
-    >>> variables = jax.jit(network.init)(jax.random.key(0), images)
-    >>> jax.jit(network.apply)(variables, images).shape
-    (2, 10)
-
     Attributes:
         table: the layers, such as `TABLES["cifar100"]`.
         classes: the number of logits.
@@ -44,6 +37,14 @@ class Network(nn.Module):
         batch_norm: switches on the table's batch-norm rows, and drops the convolutions' biases.
         dtype: what the layers compute in. The weights are always float32.
         axis_name: the `pmap` or `shard_map` axis over which batch norm pools its statistics.
+
+    Example:
+        >>> from edropout.networks import TABLES
+        >>> network = Network(TABLES["mnist"], classes=10)
+        >>> images = jnp.zeros((2, 24, 24, 1))
+        >>> variables = jax.jit(network.init)(jax.random.key(0), images)
+        >>> jax.jit(network.apply)(variables, images).shape
+        (2, 10)
     """
 
     table: rows.Table
@@ -73,11 +74,24 @@ class Network(nn.Module):
 
     @property
     def pixel_scale(self) -> float:
-        """Shrinking the first layer's weights instead would make its steps far too long."""
+        """The factor by which the pixels are multiplied before the first layer."""
+        # Shrinking the first layer's weights instead would make its steps far too long.
         return 1 / _PIXEL_DEVIATION if self.initializer == "he" else 1.0
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
+        """Score a batch of images.
+
+        Args:
+            images: An array of shape (batch, side, side, channels), where `side` is the table's.
+            train: Whether dropout acts, and batch norm uses the batch's own statistics.
+
+        Returns:
+            float32 logits of shape (batch, classes).
+
+        Raises:
+            InputError: If the images have another shape.
+        """
         side = self.table.side
         if images.ndim != 4 or images.shape[1:3] != (side, side):
             raise InputError(

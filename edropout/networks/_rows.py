@@ -82,11 +82,16 @@ Row = Conv | NotConv
 
 @dataclass(frozen=True)
 class Table:
-    """A network as data: the side of its square input, and one row for each layer.
+    """A network as data.
 
-    >>> from edropout.networks import TABLES
-    >>> TABLES["mnist"].side, TABLES["mnist"].rows[0]
-    (24, Conv(name='conv1', filters=32, size=4, padding=0, std=0.01))
+    Attributes:
+        side: The height and width of its square input, in pixels.
+        rows: Its layers, in order.
+
+    Example:
+        >>> from edropout.networks import TABLES
+        >>> TABLES["mnist"].side, TABLES["mnist"].rows[0]
+        (24, Conv(name='conv1', filters=32, size=4, padding=0, std=0.01))
     """
 
     side: int

@@ -21,8 +21,12 @@ _TEST_SHARE = 0.2
 class SparseData:
     """Labelled data whose training and test rows have the same columns.
 
-    `provenance` is ready for JSON. Its `sha256` is of the examples as read, before any split, so
-    it does not depend on how the files are compressed or laid out.
+    Attributes:
+        name: The data set's name, taken from its training file.
+        train: The training rows as `features`, a SciPy CSR array, and their `labels`.
+        test: The test rows, in the same form.
+        provenance: A record of the files, ready for JSON. Its `sha256` is of the examples as read,
+            before any split. So it does not depend on how the files are compressed or laid out.
     """
 
     name: str
@@ -45,6 +49,9 @@ def read_libsvm(
         test_path: the test file. Without one, a random fifth of the rows is held out.
         seed: picks that fifth.
         zero_based: whether the first index is 0. By default it is if 0 occurs in either file.
+
+    Returns:
+        The training and the test rows, with a record of where they came from.
 
     Raises:
         InputError: naming the file and line of the first fault.

@@ -17,7 +17,7 @@ def patch_convolve(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
 
 
 def _gathered_patches(x: jax.Array, size: int) -> jax.Array:
-    """The same, but quicker for few channels, because a window's row is copied as one run."""
+    """Like `sliced_patches`, but quicker for few channels: a window's row is copied in one go."""
     side, channels = len(x) - size + 1, x.shape[-1]
     lines = computed_once(lambda x: lax.collapse(x.transpose(0, 2, 1, 3), 2), x)
 
