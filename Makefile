@@ -13,6 +13,9 @@ STUDIES := mnist svhn cifar10 cifar100 batchnorm linear
 ACCELERATOR ?= $(shell $(PYTHON) scripts/detect_accelerator.py)
 INSTALL = $(PYTHON) scripts/install.py --jax $(JAX) --accelerator $(ACCELERATOR)
 
+# A notebook's kernel names its own Matplotlib backend here, and $(VENV) does not have it.
+unexport MPLBACKEND
+
 # A shell expands no ~ after DATA_DIR= or inside quotes.
 path = '$(subst ','\'',$(if $(filter ~/%,$(firstword $1)),$(HOME)$(patsubst ~/%,/%,$1),$1))'
 OUT_FLAG = $(if $(OUT),--out $(call path,$(OUT)))
@@ -28,7 +31,7 @@ help reproduce:
 	@echo "make map               rebuild the map of where the method helps; about an hour"
 	@echo "make lora              fine-tune a pretrained transformer with each kind of dropout"
 	@echo "make benchmark         time the layer, the train steps and the linear model"
-	@echo "make record            carry on the recorded studies, and the benchmarks; for a GPU"
+	@echo "make record            run and record the network studies and the benchmarks; for a GPU"
 	@echo "make install           only build $(VENV)"
 	@echo "make constraints       refresh the tested versions in constraints.txt"
 	@echo "make reproduce-STUDY   STUDY is one of: $(STUDIES)"

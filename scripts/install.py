@@ -1,23 +1,26 @@
-"""Build the virtual environment that the make targets run in. It runs before anything is installed.
+"""Build the virtual environment that the make targets run in.
 
-An environment that this script built gets the tested versions of constraints.txt. One that brings
-its own jax keeps its jax, jaxlib and numpy, and gets whatever suits them.
+An environment gets the tested versions of constraints.txt, unless it brings its own jax. Then it
+keeps its jax, jaxlib and numpy, and pip picks the other libraries to suit them.
+
+This script runs before anything is installed, so it uses only the standard library.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 CONSTRAINTS = Path("constraints.txt")
 KEPT = ("jax", "jaxlib", "numpy")
+BUILD_TOOLS = ("hatchling", "editables")
 
-_OUR_MARK = ".built-by-edropout"
-_LIST_VERSIONS = f"""
+_PRINT_PINS = f"""
 from importlib.metadata import version
-print(*(f"{{name}}=={{version(name)}}" for name in {KEPT}))
+for name in {KEPT}:
+    print(name + "==" + version(name))
 """
+_PRINT_SITE_PACKAGES = "import sysconfig; print(sysconfig.get_path('purelib'))"
 
 
 def create(venv: Path) -> None:
@@ -25,56 +28,64 @@ def create(venv: Path) -> None:
     python = python_of(venv)
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-        (venv / _OUR_MARK).touch()
     if succeeds(python, "-m", "pip", "--version") or succeeds(python, "-m", "ensurepip"):
         return
     outer_pip: list[str | Path] = [sys.executable, "-m", "pip", "--python", python]
-    if subprocess.run([*outer_pip, "install", "--quiet", "pip"], check=False).returncode:
+    if subprocess.run([*outer_pip, "install", "-q", "-c", CONSTRAINTS, "pip"]).returncode:
         sys.exit(
             f"Cannot put pip into {venv}. {sys.executable} needs ensurepip, or pip 22.3 or newer. "
-            "Debian and Ubuntu have it in the package python3-venv."
+            "Debian and Ubuntu have ensurepip in the package python3-venv."
         )
 
 
 def borrow_packages(venv: Path) -> None:
-    """Let the environment see this Python's packages. pip never removes those."""
-    ask = "import sysconfig; print(sysconfig.get_path('purelib'))"
-    inner = Path(output_of(python_of(venv), "-c", ask))
+    """Let the environment import this Python's packages, which pip will leave as they are.
+
+    `venv --system-site-packages` would miss them if this Python is itself in an environment.
+    """
     outer = [folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))]
+    lines = [f"import site; site.addsitedir({folder!r})\n" for folder in outer]
+    inner = Path(output_of(python_of(venv), "-c", _PRINT_SITE_PACKAGES))
     # Python reads these files in the order of their names, and our own package must come first.
-    (inner / "zz-borrowed.pth").write_text("".join(f"{folder}\n" for folder in outer))
+    (inner / "zz-borrowed.pth").write_text("".join(lines))
 
 
-def versions_to_keep(venv: Path, *, borrowed: bool) -> list[str]:
-    """Pins of the jax that the user brought, or nothing if the tested versions apply."""
-    built_by_earlier_release = venv.name == ".venv" and (venv / ".installed").exists()
-    is_ours = (venv / _OUR_MARK).exists() or built_by_earlier_release
-    if is_ours and not borrowed:
-        return []
-    if succeeds(python_of(venv), "-c", _LIST_VERSIONS):
-        return output_of(python_of(venv), "-c", _LIST_VERSIONS).split()
-    if borrowed:
-        sys.exit(f"{sys.executable} has no jax. Name another PYTHON, or leave out JAX=installed.")
-    return []
+def brings_own_jax(venv: Path) -> bool:
+    """Decide on first sight and remember it, since every environment has a jax afterwards."""
+    note = venv / ".whose-jax"
+    if not note.exists():
+        built_by_earlier_release = venv.name == ".venv" and (venv / ".installed").exists()
+        own = has_jax(python_of(venv)) and not built_by_earlier_release
+        note.write_text("installed" if own else "tested")
+    return note.read_text() == "installed"
 
 
-def install(venv: Path, extra: str | None, accelerator: str, kept: list[str]) -> None:
-    package = f".[{extra}]" if extra else "."
-    command: list[str | Path] = [python_of(venv), "-m", "pip", "install", "--quiet", "-e", package]
-    if kept:
-        print(f"Installing {package} into {venv}, beside {', '.join(kept)}.", flush=True)
-        if subprocess.run([*command, *kept], check=False).returncode:
-            sys.exit(
-                f"pip could not install edropout beside {', '.join(kept)}. Without JAX and VENV, "
-                "make builds an environment of tested versions."
-            )
-        return
+def install_tested(venv: Path, package: str, accelerator: str) -> None:
     print(f"Installing {package} into {venv}, with jax for {accelerator}.", flush=True)
-    command += [f"jax[{accelerator}]", "--constraint", CONSTRAINTS]
-    # As a variable, because a pip before 25.3 would refuse the flag.
-    environment = os.environ | {"PIP_BUILD_CONSTRAINT": str(CONSTRAINTS)}
-    if subprocess.run(command, env=environment, check=False).returncode:
-        sys.exit(f"pip could not install the versions in {CONSTRAINTS}. Its reason is above.")
+    failure = f"pip could not install the versions in {CONSTRAINTS}. Its reason is above."
+    pip_install(venv, ["--constraint", CONSTRAINTS, *BUILD_TOOLS], failure)
+    # An isolated build would ignore the constraints, and fetch the newest build tools.
+    wanted = ["--no-build-isolation", "--editable", package, f"jax[{accelerator}]"]
+    pip_install(venv, ["--constraint", CONSTRAINTS, *wanted], failure)
+
+
+def install_beside_jax(venv: Path, package: str) -> None:
+    pins = output_of(python_of(venv), "-c", _PRINT_PINS).split()
+    print(f"Installing {package} into {venv}, beside {', '.join(pins)}.", flush=True)
+    failure = (
+        f"pip could not install edropout beside {', '.join(pins)}. Its reason is above. "
+        "Leave out JAX and VENV, and make builds an environment of tested versions."
+    )
+    pip_install(venv, ["--editable", package, *pins], failure)
+
+
+def pip_install(venv: Path, arguments: list[str | Path], failure: str) -> None:
+    if subprocess.run([python_of(venv), "-m", "pip", "install", "--quiet", *arguments]).returncode:
+        sys.exit(failure)
+
+
+def has_jax(python: str | Path) -> bool:
+    return succeeds(python, "-c", _PRINT_PINS)
 
 
 def python_of(venv: Path) -> Path:
@@ -82,7 +93,7 @@ def python_of(venv: Path) -> Path:
 
 
 def succeeds(*command: str | Path) -> bool:
-    return subprocess.run(command, capture_output=True, check=False).returncode == 0
+    return subprocess.run(command, capture_output=True).returncode == 0
 
 
 def output_of(*command: str | Path) -> str:
@@ -93,17 +104,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("venv", type=Path)
     parser.add_argument("--extra", help="an extra of the package, such as test")
-    parser.add_argument("--accelerator", default="cpu", help="the extra of jax")
+    parser.add_argument("--accelerator", default="cpu", help="an extra of jax, such as cuda13")
     parser.add_argument("--jax", choices=("tested", "installed"), default="tested")
     parser.add_argument("--empty", action="store_true", help="install only pip")
     options = parser.parse_args()
+    borrow = options.jax == "installed"
+    if borrow and not has_jax(sys.executable):
+        sys.exit(f"{sys.executable} has no jax. Name another PYTHON, or leave out JAX=installed.")
     create(options.venv)
     if options.empty:
         return
-    if borrowed := options.jax == "installed":
+    if borrow:
         borrow_packages(options.venv)
-    kept = versions_to_keep(options.venv, borrowed=borrowed)
-    install(options.venv, options.extra, options.accelerator, kept)
+    package = f".[{options.extra}]" if options.extra else "."
+    if brings_own_jax(options.venv):
+        install_beside_jax(options.venv, package)
+    else:
+        install_tested(options.venv, package, options.accelerator)
 
 
 if __name__ == "__main__":
