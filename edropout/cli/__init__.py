@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from edropout._errors import InputError
 from edropout.cli._commands import app
 from edropout.cli._process import prepare_process
+from edropout.cli._tpu import exit_if_the_tpu_is_busy
 from edropout.cli._workers import workers
 
 # The supported interface is `main`. The other names serve the experiments.
@@ -26,6 +27,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(
             f"Error: {error}. Check the free space and permissions; the same command then resumes."
         )
+    except RuntimeError as error:
+        exit_if_the_tpu_is_busy(error)
+        raise
     except SystemExit as stop:
         if stop.code == _INTERRUPTED:
             print("Interrupted. The same command resumes.", file=sys.stderr)
