@@ -5,9 +5,8 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from edropout._environment import usable_cores
 from edropout.study import write_gains
-from experiments.cores import in_parallel
+from experiments.cores import JOBS_HELP, in_parallel
 from experiments.map.protocol import ARMS, compare_on
 from experiments.map.tasks import TASKS
 from experiments.recording import RESULTS, record, recorded
@@ -23,7 +22,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", help=f"any of {', '.join(TASKS)} (default: all)")
     parser.add_argument("--data-dir", type=Path)
     parser.add_argument("--out", type=Path, default=Path("runs/map"))
-    parser.add_argument("--jobs", type=int, default=usable_cores(), help="tasks at a time")
+    parser.add_argument("--jobs", type=int, help=JOBS_HELP)
     options = parser.parse_args()
     if unknown := set(options.tasks) - set(TASKS):
         parser.error(f"no such task: {', '.join(unknown)}. Choose from: {', '.join(TASKS)}.")

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from edropout._environment import usable_cores
-from experiments.cores import in_parallel
+from experiments.cores import JOBS_HELP, in_parallel
 from experiments.map.protocol import SEEDS, compare_on
 from experiments.map.tasks import TASKS
 from experiments.map.variants import VARIANTS, layer
@@ -28,7 +27,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m experiments.map.search", description=__doc__)
     parser.add_argument("--data-dir", type=Path)
     parser.add_argument("--out", type=Path, default=Path("runs/search"))
-    parser.add_argument("--jobs", type=int, default=usable_cores(), help="tasks at a time")
+    parser.add_argument("--jobs", type=int, help=JOBS_HELP)
     options = parser.parse_args()
 
     def stage(variants: Sequence[str], *, held_out: bool) -> list[dict[str, Any]]:
