@@ -13,18 +13,17 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.filterwarnings("ignore:Jupyter is migrating its paths:DeprecationWarning")
-def test_the_notebook_runs_from_an_uploaded_zip(tmp_path):
-    clone = tmp_path / "zipped/edropout-main"
+def test_the_notebook_runs_beside_a_clone(tmp_path):
+    clone = tmp_path / "edropout"
     shutil.copytree(ROOT / "experiments/results/cifar100", clone / "experiments/results/cifar100")
     shutil.copy(ROOT / "pyproject.toml", clone)
-    shutil.make_archive(tmp_path / "edropout-main", "zip", clone.parent)
-    write_cifar100(tmp_path / "data", train=16, test=8)
-    options = ["--quick", "--data-dir", "data", "--steps", "2", "--batch-size", "8"]
+    write_cifar100(tmp_path / "drive/data", train=16, test=8)
+    options = ["--quick", "--steps", "2", "--batch-size", "8"]
     notebook = nbformat.read(ROOT / "experiments/colab.ipynb", as_version=4)
     cells = {cell.id: cell for cell in notebook.cells}
     cells["parameters"].source += f"""
 GRID, STEPS, SEEDS = {{"learning_rate": (0.1,), "rate": (0.3,)}}, 200, 3
-FULL_STUDY, OUT, OPTIONS = True, ".", {[*options, "--arms", "standard"]!r}"""
+FULL_STUDY, OUT, OPTIONS = True, "drive", {[*options, "--arms", "standard"]!r}"""
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
 
     def shown(name, kind):
@@ -37,5 +36,6 @@ FULL_STUDY, OUT, OPTIONS = True, ".", {[*options, "--arms", "standard"]!r}"""
     for claim in ("over 10% better", "over 50% faster"):
         verdict = re.search(rf"\| {claim} \| ([a-z ]+) \|", cells["cifar-text"].source)[1]
         assert f'"{claim}" for evolutional: {verdict}' in printed
-    summary = json.loads((tmp_path / "cifar100-quick/summary.json").read_text())
+    summary = json.loads((tmp_path / "drive/cifar100-quick/summary.json").read_text())
     assert summary["arms"]["standard"]["seeds"] == [0]
+    assert summary["data"]["train_size"] == 16
