@@ -4,23 +4,37 @@ Usage: python -m experiments.record_study NAME STUDY [flags of `edropout reprodu
 NAME is letters, digits and hyphens.
 
 It trains under runs/recorded/NAME. A study of networks also records its finished runs, even when
-it is interrupted, and carries on from those that are recorded.
+it is interrupted. The next command carries on from the recorded runs.
+
+Runs on other hardware or data do not belong in that record, so they get one of their own. A GPU or
+TPU adds -gpu or -tpu to NAME. Data that differs from the recorded study's adds a short hash.
 """
 
+import argparse
+import hashlib
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
+import jax
+
+from edropout import data
+from edropout._errors import InputError
 from edropout.cli import main as edropout
 from edropout.cli import prepare_process
 from edropout.paper import report_on
 from experiments import recording
 
+_HASH_DIGITS = 8
+
 
 def record_study(name: str, arguments: list[str]) -> None:
+    if (own := own_name(name, arguments)) != name:
+        print(f"This device or data gets a record of its own, results/{own}.")
     # Not runs/NAME, where the user's own study may have other settings.
-    out = Path("runs", "recorded", name)
-    recording.copy_finished_runs(recording.RESULTS / name, out)
+    out = Path("runs", "recorded", own)
+    recording.copy_finished_runs(recording.RESULTS / own, out)
     before, ended = set(recording.finished_runs(out)), False
     try:
         edropout(["reproduce", *arguments, "--out", str(out)])
@@ -29,11 +43,42 @@ def record_study(name: str, arguments: list[str]) -> None:
         if ended or set(recording.finished_runs(out)) != before:
             report_on(out)
             # A linear study has thousands of runs, and repeating them takes minutes.
-            recording.record_report(name, out, with_runs=not (out / "sets").exists())
+            recording.record_report(own, out, with_runs=not (out / "sets").exists())
+
+
+def own_name(name: str, arguments: list[str]) -> str:
+    """The name to record under. The same device and data always get the same one."""
+    trains_on_the_cpu = arguments[:1] == ["linear"] or jax.default_backend() == "cpu"
+    if not trains_on_the_cpu:
+        name = f"{name}-{jax.default_backend()}"
+    summary = recording.recorded(f"{name}/summary")
+    if summary is None:
+        return name
+    recorded = {study["data"]["sha256"] for study in summary.get("studies", [summary])}
+    at_hand = _hashes_of_the_data(summary, arguments)
+    # An interrupted linear study has recorded only some of its sets.
+    if recorded <= set(at_hand):
+        return name
+    return f"{name}-{hashlib.sha256(''.join(at_hand).encode()).hexdigest()[:_HASH_DIGITS]}"
+
+
+def _hashes_of_the_data(summary: dict[str, Any], arguments: list[str]) -> list[str]:
+    """Read the data that these arguments give to the recorded study."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--data-dir", type=Path)
+    parser.add_argument("--dataset", default=summary["settings"].get("dataset"))
+    options, _ = parser.parse_known_args(arguments)
+    if "studies" in summary:
+        sets = data.find_sparse_sets(options.data_dir).values()
+        return [data.read_libsvm(*files).provenance["sha256"] for files in sets]
+    return [data.load_images(options.dataset, options.data_dir).provenance["sha256"]]
 
 
 if __name__ == "__main__":
     if len(sys.argv) < 3 or not re.fullmatch(r"\w[\w-]*", sys.argv[1]):
         sys.exit(__doc__)
     prepare_process()
-    record_study(sys.argv[1], sys.argv[2:])
+    try:
+        record_study(sys.argv[1], sys.argv[2:])
+    except InputError as error:
+        sys.exit(f"Error: {error}")

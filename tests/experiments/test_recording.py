@@ -1,15 +1,21 @@
 import json
+import re
+import shutil
 from pathlib import Path
 
+import jax
 import pytest
 
 from edropout import cli
+from edropout.data import load_images, read_libsvm
 from edropout.study import _plots, compare
 from experiments import record_study as script
 from experiments import recording
-from experiments.record_study import record_study
-from tests.data.samples import write_mnist
+from experiments.record_study import own_name, record_study
+from tests.data.samples import write_cifar100, write_mnist
 from tests.study.made_up import Counted, plain
+
+PUBLISHED = recording.RESULTS
 
 
 @pytest.fixture(autouse=True)
@@ -43,13 +49,64 @@ def test_recording_carries_on_from_the_recorded_runs(tmp_path, monkeypatch):
     assert read(tmp_path / "results/small/summary.json")["arms"]["standard"]["seeds"] == [0, 1]
 
 
-def record_made_up(monkeypatch, train, step_sizes):
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_other_data_is_recorded_beside_the_published_study(tmp_path, monkeypatch):
+    shutil.copytree(PUBLISHED / "cifar100", tmp_path / "results/cifar100")
+    published = contents(tmp_path / "results/cifar100")
+    write_cifar100(tmp_path / "data", train=16, test=8)
+    flags = ["cifar100", "--data-dir", "data"]
+    train_made_up(monkeypatch, plain, (0.1,))
+    record_study("cifar100", flags)
+
+    assert contents(tmp_path / "results/cifar100") == published
+    (own,) = (tmp_path / "results").glob("cifar100-*")
+    assert read(own / "summary.json")["arms"]["standard"]["seeds"] == [0, 1]
+    assert not list(own.glob("*/evolutional"))  # none of the published runs
+    assert own_name("cifar100", flags) == own.name
+
+
+def test_the_recorded_data_carries_on_the_record_only_on_a_cpu(tmp_path, monkeypatch):
+    write_mnist(tmp_path / "data")
+    summary = {"settings": {"dataset": "mnist"}, "data": load_images("mnist", "data").provenance}
+    recording.record("mnist/summary", summary)
+    flags = ["mnist", "--data-dir=data"]
+    assert own_name("mnist", flags) == "mnist"
+    assert own_name("mnist", [*flags, "--dataset", "digits"]) != "mnist"
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    assert own_name("mnist", flags) == "mnist-tpu"
+    recording.record("mnist-tpu/summary", summary)
+    assert own_name("mnist", flags) == "mnist-tpu"
+    assert own_name("mnist", [*flags, "--dataset", "digits"]).startswith("mnist-tpu-")
+
+
+def test_a_linear_study_is_known_by_its_sets_on_any_machine(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    Path("data").mkdir()
+    (file := Path("data/words.svm")).write_text("1 1:1\n-1 2:1\n" * 10)
+    studies = [{"data": read_libsvm(file).provenance}]
+    recording.record("linear/summary", {"settings": {}, "studies": studies})
+    flags = ["linear", "--data-dir", "data"]
+    assert own_name("linear", flags) == "linear"
+    file.write_text("1 1:2\n-1 2:1\n" * 10)
+    assert re.fullmatch("linear-[0-9a-f]{8}", own_name("linear", flags))
+
+
+def train_made_up(monkeypatch, train, step_sizes):
     def reproduce(arguments):
         grid, out = {"learning_rate": step_sizes}, arguments[-1]
         compare(train, arms="standard", grid=grid, seeds=2, extend_grid=False, out=out)
 
     monkeypatch.setattr(_plots, "plot_study", lambda report, folder: [])
     monkeypatch.setattr(script, "edropout", reproduce)
+
+
+def record_made_up(monkeypatch, train, step_sizes):
+    train_made_up(monkeypatch, train, step_sizes)
+    monkeypatch.setattr(script, "own_name", lambda name, arguments: name)  # it has no data
     record_study("made-up", [])
     return read(recording.RESULTS / "made-up/summary.json")["arms"]["standard"]
 
