@@ -4,6 +4,9 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 5 * * 1"
+  workflow_dispatch:
 
 permissions:
   contents: read
@@ -15,10 +18,15 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.13"] # the oldest supported, and Colab's, which also gets the newest jax
+        # The newest libraries are tried weekly and on request, so that they block no pull request.
+        check: >-
+          ${{ fromJSON((github.event_name == 'push' || github.event_name == 'pull_request')
+          && '["oldest", "floors", "colab", "tests"]' || '["newest"]') }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
-      - run: bash .ci/run
+          python-version: |
+            3.11
+            3.13
+      - run: bash .ci/run ${{ matrix.check }}

@@ -1,0 +1,10 @@
+"""Check that the demo's summary shows a win on its first task, and none on its second."""
+
+import json
+import sys
+from pathlib import Path
+
+studies = json.loads(Path(sys.argv[1]).read_text())["studies"]
+first, second = (study["arms"]["evolutional"]["verdicts"]["better"]["verdict"] for study in studies)
+if first != "supported" or second == "supported":
+    sys.exit(f"The demo's verdicts are {first!r} and {second!r}.")
