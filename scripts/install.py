@@ -13,7 +13,6 @@ from pathlib import Path
 
 CONSTRAINTS = Path("constraints.txt")
 KEPT = ("jax", "jaxlib", "numpy")
-BUILD_TOOLS = ("hatchling", "editables")
 
 _PRINT_PINS = f"""
 from importlib.metadata import version
@@ -63,10 +62,10 @@ def brings_own_jax(venv: Path) -> bool:
 def install_tested(venv: Path, package: str, accelerator: str) -> None:
     print(f"Installing {package} into {venv}, with jax for {accelerator}.", flush=True)
     failure = f"pip could not install the versions in {CONSTRAINTS}. Its reason is above."
-    pip_install(venv, ["--constraint", CONSTRAINTS, *BUILD_TOOLS], failure)
-    # An isolated build would ignore the constraints, and fetch the newest build tools.
-    wanted = ["--no-build-isolation", "--editable", package, f"jax[{accelerator}]"]
-    pip_install(venv, ["--constraint", CONSTRAINTS, *wanted], failure)
+    # pip comes first, since one before 25.3 cannot pin the tools that build a package.
+    pip_install(venv, ["--constraint", CONSTRAINTS, "pip"], failure)
+    pinned: list[str | Path] = ["--constraint", CONSTRAINTS, "--build-constraint", CONSTRAINTS]
+    pip_install(venv, [*pinned, "--editable", package, f"jax[{accelerator}]"], failure)
 
 
 def install_beside_jax(venv: Path, package: str) -> None:

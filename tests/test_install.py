@@ -14,14 +14,17 @@ ROOT = Path(__file__).parents[1]
 KEPT = ("jax", "jaxlib", "numpy")
 PYPROJECT = """
 [build-system]
-requires = []
+requires = ["hatchling"]
 build-backend = "backend"
 backend-path = ["."]
 """
 BACKEND = """
 import shutil
+from importlib.metadata import version
+from pathlib import Path
 
 def build_editable(wheel_directory, config_settings=None, metadata_directory=None):
+    Path("built-with").write_text(version("hatchling"))
     shutil.copy("project-1-py3-none-any.whl", wheel_directory)
     return "project-1-py3-none-any.whl"
 """
@@ -62,7 +65,7 @@ def index(tmp_path_factory):
     files = [(path, path.relative_to(package.parent)) for path in package.rglob("*")]
     write_wheel(folder, "pip", pip.__version__, files=files)
     for version in (1, 2, 3):
-        for name in (*KEPT, "hatchling", "editables"):
+        for name in (*KEPT, "hatchling"):
             write_wheel(folder, name, version)
         write_wheel(folder, "flax", version, [f"jax>={version}"])
     return folder
@@ -110,14 +113,16 @@ def install(*arguments, **options):
     assert done.returncode == 0, done.stderr
 
 
-def versions(venv, names=(*KEPT, "flax")):
+def versions(venv):
+    names = (*KEPT, "flax")
     program = f"from importlib.metadata import version; print(*map(version, {names}))"
     return set(subprocess.check_output([f"{venv}/bin/python", "-c", program], text=True).split())
 
 
 def test_without_ensurepip_make_installs_the_tested_versions_and_not_the_newest():
     install()
-    assert versions(".venv", (*KEPT, "flax", "hatchling")) == {"2"}
+    assert versions(".venv") == {"2"}
+    assert Path("built-with").read_text() == "2"
 
 
 def test_a_borrowed_jax_is_kept_and_its_environment_is_left_alone(own):
