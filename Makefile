@@ -40,10 +40,13 @@ help reproduce:
 
 install: $(VENV)/.installed
 
-constraints: $(VENV)/.installed-lint
+# It installs only uv, since the old pins may no longer fit pyproject.toml.
+constraints:
+	@$(PYTHON) scripts/install.py $(VENV) --empty
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
 	$(BIN)/uv pip compile pyproject.toml --extra test --extra lint --extra lora --group tooling \
 	    --universal --python-version 3.11 --upgrade --no-annotate --quiet \
-	    --custom-compile-command "make constraints" --output-file constraints.txt
+	    --custom-compile-command "make constraints" --output-file constraints.txt $(ARGS)
 
 demo: $(VENV)/.installed
 	@$(BIN)/edropout demo $(OUT_FLAG)
