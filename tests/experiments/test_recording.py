@@ -8,7 +8,7 @@ import pytest
 
 from edropout import cli
 from edropout.data import load_images, read_libsvm
-from edropout.study import _plots, compare
+from edropout.study import compare
 from experiments import record_study as script
 from experiments import recording
 from experiments.record_study import own_name, record_study
@@ -100,7 +100,7 @@ def train_made_up(monkeypatch, train, step_sizes):
         grid, out = {"learning_rate": step_sizes}, arguments[-1]
         compare(train, arms="standard", grid=grid, seeds=2, extend_grid=False, out=out)
 
-    monkeypatch.setattr(_plots, "plot_study", lambda report, folder: [])
+    monkeypatch.setattr("edropout.study._report._figures.plot_study", lambda report, folder: [])
     monkeypatch.setattr(script, "edropout", reproduce)
 
 
