@@ -63,7 +63,7 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-map: $(VENV)/.installed
+map: $(VENV)/.installed-lora
 	$(BIN)/python -m experiments.map $(DATA_FLAG) $(OUT_FLAG) $(ARGS)
 	$(BIN)/python -m experiments.map.prediction $(DATA_FLAG)
 

@@ -15,7 +15,9 @@ from edropout.training._batches import Batches
 from edropout.training._step import PADDING, Inputs, Learner, State
 
 _STEPS_PER_LOOP = 200
-_SCORED_PER_CPU, _SCORED_PER_ACCELERATOR = 128, 1024
+# Scoring takes at most so many rows at once on each device, and so many training batches. A small
+# batch is a sign that the examples are large.
+_SCORED_ON_A_CPU, _SCORED_ON_AN_ACCELERATOR = (128, 2), (1024, 8)
 
 Pair = tuple[Any, np.ndarray]
 """Examples, as a pytree of arrays, and their targets."""
@@ -72,8 +74,10 @@ class Trainer:
         self.problem, self.layout, self._programs = problem, learner.layout, learner.programs
         devices, on_cpu = len(self.layout.devices), self.layout.devices[0].platform == "cpu"
         self.steps_per_call = _STEPS_PER_LOOP if learner.loops_on_cpu or not on_cpu else 1
+        most_rows, most_batches = _SCORED_ON_A_CPU if on_cpu else _SCORED_ON_AN_ACCELERATOR
         self.scored_at_once = devices * min(
-            _SCORED_PER_CPU if on_cpu else _SCORED_PER_ACCELERATOR,
+            most_rows,
+            most_batches * learner.batch_size // devices,
             math.ceil(max(len(problem.scored[1]), problem.capacity[1]) / devices),
         )
         self._seed_and_constants = self.layout.to_devices(

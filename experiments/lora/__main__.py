@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from edropout import study, theory
+from edropout import nnx, study, theory
 from edropout.cli import prepare_process
-from experiments.lora.finetune import SCHEMES, FineTuning, mean_loss
+from experiments.lora.finetune import fine_tuning, mean_loss
 from experiments.lora.llama import Llama, Pretrained
 from experiments.recording import record
 from experiments.sources import obtain
@@ -24,7 +24,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LENGTH, EPOCHS, SEEDS = 128, 5, 3
 ROWS = {"train": 16, "validation": 12, "test": 32}
 GRID = {"learning_rate": (0.001,), "rate": (0.01, 0.03, 0.1)}
-ARMS = ("none", "standard", *SCHEMES)
+ARMS = ("none", "standard", "evolutional-odds", "evolutional-bernoulli")
 
 _REFERENCE = """
 import sys, numpy, torch, transformers
@@ -33,7 +33,7 @@ numpy.save(sys.argv[2], model(torch.tensor(numpy.load(sys.argv[2]))).logits.deta
 """
 
 
-def load(data_dir: Path | None) -> tuple[Path, FineTuning]:
+def load(data_dir: Path | None) -> tuple[Path, Llama, dict[str, np.ndarray]]:
     from huggingface_hub import snapshot_download
     from safetensors.flax import load_file
     from tokenizers import Tokenizer
@@ -46,8 +46,8 @@ def load(data_dir: Path | None) -> tuple[Path, FineTuning]:
     tokens = Tokenizer.from_file(str(folder / files[2])).compile().encode(text).ids
     rows = np.resize(np.array(tokens, np.int32), (len(tokens) // (LENGTH + 1), LENGTH + 1))
     ends = np.cumsum(list(ROWS.values()))
-    train, validation, test, _ = np.split(np.random.RandomState(0).permutation(rows), ends)
-    return folder, FineTuning(pretrained, train, validation, test, EPOCHS)
+    texts = np.split(np.random.RandomState(0).permutation(rows), ends)
+    return folder, Llama(pretrained, 0.0, 0), dict(zip(ROWS, texts, strict=False))
 
 
 def logit_gap(folder: Path, model: Llama, tokens: np.ndarray, python: str) -> float:
@@ -66,19 +66,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m experiments.lora", description=__doc__)
     parser.add_argument("arms", nargs="*", help=f"any of {', '.join(ARMS)} (default: all)")
     parser.add_argument("--data-dir", type=Path)
-    parser.add_argument("--out", type=Path, default=Path("runs/lora"))
+    parser.add_argument("--out", type=Path, default=Path("runs/lora-make-train"))
     parser.add_argument("--torch-python", default=sys.executable)
     options = parser.parse_args()
     if unknown := set(options.arms) - set(ARMS):
         parser.error(f"no such arm: {', '.join(unknown)}. Choose from: {', '.join(ARMS)}.")
     prepare_process()
-    folder, tuning = load(options.data_dir)
-    base = tuning.model("none", 0.0, 0)
-    gap = logit_gap(folder, base, tuning.train[:1, :-1], options.torch_python)
+    folder, model, texts = load(options.data_dir)
+    gap = logit_gap(folder, model, texts["train"][:1, :-1], options.torch_python)
     print(f"The logits are within {gap:.1e} of those of transformers.", flush=True)
 
+    moments = nnx.layer_moments(model, texts["train"][:, :-1])
     report = study.compare(
-        tuning,
+        fine_tuning(model, texts, moments, EPOCHS),
         arms=options.arms or ARMS,
         grid=GRID,
         seeds=SEEDS,
@@ -88,12 +88,20 @@ def main() -> None:
         on_run=lambda trial, result: print(f"{trial}: {result.error:.4f}", flush=True),
     )
     print(report)
-    evenness = [float(theory.evenness(row)) for rows in tuning.moments.values() for row in rows]
+    evenness = [float(theory.evenness(row)) for rows in moments.values() for row in rows]
     runs = [
-        {**key._asdict(), "loss": run.error, "validation_losses": run.facts["validation_losses"]}
+        key._asdict()
+        | {
+            "loss": run.error,
+            "validation_losses": [line["validation_error"] for line in run.metrics],
+        }
         for key, run in sorted(report.study.results.items())
     ]
-    facts = {"model": MODEL, "logit_gap": gap, "untrained_test_loss": mean_loss(base, tuning.test)}
+    facts = {
+        "model": MODEL,
+        "logit_gap": gap,
+        "untrained_test_loss": mean_loss(model, texts["test"]),
+    }
     record("lora", facts | {"evenness": evenness, "arms": report.rows(), "runs": runs})
 
 

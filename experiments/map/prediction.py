@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from edropout import theory
-from experiments.map.tasks import TASKS
+from experiments.map.tables import TABLE_TASKS
 from experiments.recording import record, recorded
 
 
@@ -23,12 +23,12 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path)
     data_dir = parser.parse_args().data_dir
     rows = {}
-    for name, task in TASKS.items():
+    for name, task in TABLE_TASKS.items():
         if not task.on_hidden and (result := recorded(f"map/{name}")):
-            found = theory.diagnose(*task.load(data_dir).train)
+            found = theory.diagnose(*task.load(data_dir).sample())
             rows[name] = asdict(found) | {
                 "likely_to_help": likely_to_help(found),
-                "helped": result["arms"]["evolutional-odds"]["better"] == "supported",
+                "helped": result["arms"]["evolutional-odds"]["outcome"] == "better",
                 "held_out": task.held_out,
             }
             print(name, rows[name])

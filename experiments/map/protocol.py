@@ -1,50 +1,31 @@
 """How every task of the map is studied."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-from jax import Array
-
 from edropout import study
-from edropout.paper import Splits, perceptron_train
 
-STEPS, SEEDS = 1000, 10
+SEEDS = 10
+ARMS = ("none", "standard", "evolutional", "evolutional-odds", "gaussian")
 GRID = {"learning_rate": (0.01, 0.03, 0.1), "rate": (0.1, 0.3, 0.5, 0.7)}
 
 
-def gaussian_noise(key: Array, x: Array, rate: float) -> Array:
-    """Add as much noise in all as standard dropout does at this rate, alike on every feature."""
-    variance = jax.lax.stop_gradient(jnp.mean(x**2)) * rate / (1 - rate)
-    return x + jnp.sqrt(variance) * jax.random.normal(key, x.shape, x.dtype)
+def compare_on(task: study.Task, out: Path, **changes: Any) -> dict[str, Any]:
+    """Return the task's sizes and, for each arm, its row of the report and its test errors.
 
-
-ARMS: dict[str, Any] = {
-    **{name: name for name in ("none", "standard", "evolutional", "evolutional-odds")},
-    "gaussian": gaussian_noise,
-}
-
-
-def compare_on(
-    splits: Splits,
-    on_hidden: bool,
-    out: Path,
-    arms: Mapping[str, Any],
-    seeds: Any = SEEDS,
-    **model: Any,
-) -> dict[str, Any]:
-    """Return the task's sizes and, for each arm, its row of the report and its test errors."""
-    train = perceptron_train(splits, on_hidden=on_hidden, steps=STEPS, **model)
-    report = study.compare(train, arms=arms, grid=GRID, seeds=seeds, out=out)
+    The `changes` replace arguments of `compare`.
+    """
+    arguments: dict[str, Any] = {"arms": ARMS, "grid": GRID, "seeds": SEEDS} | changes
+    report = study.compare(task, out=out, progress=False, **arguments)
+    facts = next(iter(report.arms["standard"].finals.values())).facts
     return {
-        "features": splits.train[0].shape[1],
-        "rows": {name: len(y) for name, (_, y) in splits._asdict().items()},
+        "metric": task.metrics.name,
+        "rows": {"train": facts["trained_on"], "test": facts["scored_on"]},
+        "test_share": task.metrics.test_share,
         "runs": len(report.study.results),
         "arms": {
             row["arm"]: row | {"errors": list(report.arms[row["arm"]].errors.values())}
             for row in report.rows()
-            if row["arm"] in arms
+            if row["arm"] in arguments["arms"]
         },
     }

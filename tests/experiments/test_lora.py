@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import special
 
+import edropout
 from edropout.study import compare
-from experiments.lora.finetune import FineTuning, mean_loss
+from experiments.lora.finetune import fine_tuning, mean_loss
 from experiments.lora.llama import Llama, Pretrained
 
 CONFIG = {"hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 2}
@@ -54,8 +55,10 @@ def test_the_untrained_model_is_the_plain_decoder(weights):
 
 
 def test_fine_tuning_with_stored_moments_learns(weights):
-    tuning = FineTuning(Pretrained.from_hub_format(CONFIG, weights), TOKENS, TOKENS, TOKENS, 10)
+    model = Llama(Pretrained.from_hub_format(CONFIG, weights), 0.0, 0)
+    moments = edropout.nnx.layer_moments(model, TOKENS[:, :-1])
+    tuning = fine_tuning(model, dict.fromkeys(("train", "validation", "test"), TOKENS), moments, 10)
     grid = {"learning_rate": (0.02,), "rate": (0.1,)}
     (row,) = compare(tuning, arms=["evolutional-odds"], grid=grid, seeds=1).rows()
-    assert row["error"] < 0.8 * mean_loss(tuning.model("none", 0.0, 0), TOKENS)
-    assert {moments.shape for moments in tuning.moments.values()} == {(2, 8)}
+    assert row["error"] < 0.8 * mean_loss(model, TOKENS)
+    assert {each.shape for each in moments.values()} == {(2, 8)}
