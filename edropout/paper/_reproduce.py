@@ -42,7 +42,7 @@ class Reproduction:
 
     def __post_init__(self) -> None:
         """Check an old folder at once, and learn the design that it has grown to."""
-        rate = self.plan.settings.rate
+        rate: float | str = self.plan.settings.rate
         if MATCHED in self.plan.arms and (self.out / "study.json").exists():
             rate = study.StudyFolder(self.out).described().design.arms.get(MATCHED, rate)
         whole = self._comparison(self.plan.arms, float(rate))

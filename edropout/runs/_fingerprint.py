@@ -23,7 +23,7 @@ def approximately(values: ArrayLike, tolerance: float) -> dict[str, Any]:
         # RandomState's stream is frozen, so every NumPy mixes alike.
         random = np.random.RandomState(0)
         signs, places = random.choice([-1, 1], numbers.size), np.arange(numbers.size)
-        numbers = np.bincount(places % _KEPT_NUMBERS, numbers * signs)
+        numbers = np.bincount(places % _KEPT_NUMBERS, numbers * signs).astype(float)
     return {"about": [float(f"{number:.7g}") for number in numbers], "within": tolerance}
 
 

@@ -70,7 +70,8 @@ class Metrics:
 
 def metrics_from_json(stored: Mapping[str, Any]) -> Metrics:
     fields = {name: stored[name] for name in Metrics.__annotations__}
-    return Metrics(**fields | {"columns": tuple(Column(**each) for each in stored["columns"])})
+    fields["columns"] = tuple(Column(**each) for each in stored["columns"])
+    return Metrics(**fields)
 
 
 # The package's own models report these.

@@ -59,7 +59,7 @@ def make_design(
 def design_from_json(stored: Mapping[str, Any]) -> Design:
     fields = {name: stored[name] for name in Design.__annotations__}
     arms = dict(stored["arms"])
-    checked = {
+    checked: dict[str, Any] = {
         "arms": arms,
         "grid": check_grid(stored["grid"]),
         "claims": check_claims(stored["claims"]),

@@ -73,7 +73,7 @@ def take_fingerprint(
 
 def _describe(function: DropoutFunction) -> Any:
     """The law of its noise on features of uneven size, or its name if it cannot take those."""
-    scales = np.float32([1, 2, 4, 8])
+    scales = np.array([1, 2, 4, 8], np.float32)
     x = np.random.RandomState(0).uniform(0.5, 1.5, (_ROWS, 4)).astype(np.float32) * scales
     try:
         y = np.asarray(function(jax.random.key(0), jax.numpy.asarray(x), _RATE), np.float64)

@@ -119,7 +119,7 @@ def test_a_bound_linen_module_starts_from_its_variables(tmp_path):
 
 
 def test_an_nnx_model_without_dropout_is_refused():
-    with pytest.raises(InputError, match="no flax.nnx.Dropout"):
+    with pytest.raises(InputError, match=r"no flax\.nnx\.Dropout"):
         make_train(nnx.Linear(4, 2, rngs=nnx.Rngs(0)), *DATA, optax.adam)
 
 

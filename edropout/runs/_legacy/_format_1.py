@@ -29,7 +29,7 @@ def upgraded_study(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
         "extend": [],
         "ties_to_smallest": True,
     }
-    words = {"title": Wording.title, "notes": [], "withheld": None}
+    words: dict[str, Any] = {"title": Wording.title, "notes": [], "withheld": None}
     return stored | words | {"settings": settings, "design": design}
 
 

@@ -32,7 +32,7 @@ def answers(study: Study, arms: Arms) -> list[str]:
     others = [arm for arm in arms.values() if arm.outcome]
     if not others:
         return ["There is nothing to compare yet."]
-    if study.wording.focus in arms:
+    if study.wording.focus and study.wording.focus in arms:
         arm = arms[study.wording.focus]
         return [_on_claims(study, arm) + _both_errors(study, arm, arms)]
     outcomes = [_on_outcome(study, arm) + _both_errors(study, arm, arms) for arm in others]

@@ -1,5 +1,6 @@
 """What an Optax optimizer needs beside the gradients."""
 
+import functools
 from typing import Any
 
 import jax
@@ -37,10 +38,10 @@ def needs_loss(rule: Any, params: Any) -> bool:
         rule.update(params, state, params, **loss_keywords(params) if with_loss else {})
 
     try:
-        jax.eval_shape(lambda *arrays: update(*arrays, with_loss=False), params, state)
+        jax.eval_shape(functools.partial(update, with_loss=False), params, state)
     except (TypeError, ValueError):
         try:
-            jax.eval_shape(lambda *arrays: update(*arrays, with_loss=True), params, state)
+            jax.eval_shape(functools.partial(update, with_loss=True), params, state)
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"The optimizer's update failed: {error}. make_train gives it the gradients, the "

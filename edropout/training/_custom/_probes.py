@@ -3,8 +3,9 @@
 The numbers come from NumPy's frozen generator, so they are the same under every JAX.
 """
 
+import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,7 @@ from edropout.runs import approximately
 from edropout.training._custom._examples import Examples
 from edropout.training._custom._learners import UserCode, example_of, named_by
 from edropout.training._custom._optimizer_needs import loss_keywords, needs_loss
-from edropout.training._custom._user_model import UserModel
+from edropout.training._custom._user_model import ArmedModel, UserModel
 
 _ROWS = 4
 _ROUNDING, _HALF_PRECISION_ROUNDING = 1e-3, 5e-2
@@ -31,20 +32,16 @@ def fingerprint(
 ) -> dict[str, Any]:
     """A part that cannot be run is None. The first trial then says why."""
     options = jax.tree.map(_describe_option, dict(code.model.dropout_options))
-    parts = {"dropout_options": options}
-    parts |= dict.fromkeys(("the preprocessing", "the model", "the optimizer", "the loss"))
-    try:
-        with jax.default_matmul_precision("highest"):
-            x, y = examples.parts("validation", 0).train
-            parts["the preprocessing"] = _describe_features(x) if examples.preprocess else "none"
-            x, y = jax.tree.map(lambda leaf: leaf[:_ROWS], (x, y))
-            for_model = named_by(code.model.factory, settings)
-            parts["the model"], params, outputs = _describe_model(code.model, for_model, x)
-            parts["the loss"] = _describe_loss(code, outputs, examples, y)
-            parts["the optimizer"] = _describe_optimizer(code.rule(settings), params, steps)
-    except Exception:
-        return parts
-    return parts
+    parts = dict.fromkeys(("the preprocessing", "the model", "the optimizer", "the loss"))
+    with contextlib.suppress(Exception), jax.default_matmul_precision("highest"):
+        x, y = examples.parts("validation", 0).train
+        parts["the preprocessing"] = _describe_features(x) if examples.preprocess else "none"
+        x, y = jax.tree.map(lambda leaf: leaf[:_ROWS], (x, y))
+        for_model = named_by(code.model.factory, settings)
+        parts["the model"], params, outputs = _describe_model(code.model, for_model, x)
+        parts["the loss"] = _describe_loss(code, outputs, examples, y)
+        parts["the optimizer"] = _describe_optimizer(code.rule(settings), params, steps)
+    return {"dropout_options": options, **parts}
 
 
 def _describe_option(value: Any) -> Any:
@@ -63,10 +60,14 @@ def _describe_model(
     """Also return the shapes of the weights that train, and of the outputs."""
     x = jax.tree.map(lambda leaf: _fixed(leaf) if _is_real(leaf) else leaf, x)
     marking, example, key = Dropout(_mark, 0.5), example_of(x).tree, jax.random.key(0)
-    armed = user.armed(marking, settings, example)
-    trained, _ = jax.eval_shape(
-        lambda weights: armed.build({"weights": weights}).init(key, x), armed.weights
-    )
+
+    def shapes_of_weights(armed: ArmedModel) -> Any:
+        def init(weights: Any) -> Any:
+            return armed.build({"weights": weights}).init(key, x)[0]
+
+        return jax.eval_shape(init, armed.weights)
+
+    trained = shapes_of_weights(user.armed(marking, settings, example))
     armed = replace(user, trainable=None).armed(marking, settings, example)
 
     def run(weights: Any, x: Any) -> Any:
@@ -82,10 +83,7 @@ def _describe_model(
     is_halved = "f16[" in str(traced.jaxpr)
     rounding = _HALF_PRECISION_ROUNDING if is_halved else _ROUNDING
     sizes, outputs, passes = traced.lower().compile()(armed.weights, x)
-    everything, _ = jax.eval_shape(
-        lambda weights: armed.build({"weights": weights}).init(key, x), armed.weights
-    )
-    counts = [leaf.size for leaf in jax.tree.leaves(everything)]
+    counts = [leaf.size for leaf in jax.tree.leaves(shapes_of_weights(armed))]
     description = {
         "trained": [list(leaf.shape) for leaf in jax.tree.leaves(trained)],
         # Random weights have the same size only up to sampling error.
@@ -109,7 +107,7 @@ def _mark(key: Array, x: Array, rate: float) -> Array:
 
 def _describe_loss(code: UserCode, outputs: Any, examples: Examples, y: np.ndarray) -> list[Any]:
     values = 3 * _fixed(outputs).astype(np.float32)
-    parts = [approximately(part, _ROUNDING) for part in jax.jit(code.scores)(values, y)]
+    parts: list[Any] = [approximately(part, _ROUNDING) for part in jax.jit(code.scores)(values, y)]
     if code.counted:
         parts.append(float(np.mean(code.counted(*examples.parts("validation", 0).train))))
     return parts
@@ -119,23 +117,22 @@ def _describe_optimizer(rule: Any, params: Any, steps: int) -> list[Any]:
     """Follow it through a whole run on tiny weights, so that its schedule shows."""
     tiny = jax.tree.map(lambda leaf: np.zeros([min(n, 3) for n in leaf.shape], np.float32), params)
     start = jax.tree.map(_fixed, tiny)
-    keywords: Callable[[Any], dict[str, Any]] = lambda params: {}  # noqa: E731
-    if needs_loss(rule, start):
-        keywords, steps = loss_keywords, 1  # a line search would magnify rounding errors
+    takes_loss = needs_loss(rule, start)
+    count = 1 if takes_loss else min(steps, _MOST_UPDATES)  # a line search magnifies rounding
 
-    def one_step(state: Any, step: Array, strength: Array) -> tuple[Any, Array]:
-        # Gradients of many sizes show any clipping.
-        size = strength * 10.0 ** (step % 5 - 3)
-        gradients = jax.tree.map(lambda leaf: size * jnp.sin(step % 97 + 3 * leaf), start)
-        updates, state = rule.update(gradients, state, start, **keywords(start))
-        return state, optax.tree.norm(updates)
+    def sizes_of_updates(strength: Array) -> Array:
+        def one_step(state: Any, step: Array) -> tuple[Any, Array]:
+            # Gradients of many sizes show any clipping.
+            size = strength * 10.0 ** (step % 5 - 3)
+            gradients = jax.tree.map(lambda leaf: size * jnp.sin(step % 97 + 3 * leaf), start)
+            keywords = loss_keywords(start) if takes_loss else {}
+            updates, state = rule.update(gradients, state, start, **keywords)
+            return state, optax.tree.norm(updates)
 
-    def follow(strength: Array) -> Array:
-        numbers = jnp.arange(min(steps, _MOST_UPDATES))
-        return lax.scan(lambda *args: one_step(*args, strength), rule.init(start), numbers)[1]
+        return lax.scan(one_step, rule.init(start), jnp.arange(count))[1]
 
     # Without gradients, only weight decay is left.
-    sizes = np.asarray(jax.jit(jax.vmap(follow))(np.float32([1, 0])), float)
+    sizes = np.array(jax.jit(jax.vmap(sizes_of_updates))(jnp.array([1.0, 0.0])), np.float64)
     quarters = [np.array_split(row, min(4, len(row))) for row in sizes]
     return [[approximately(part.sum(), 5 * _ROUNDING) for part in row] for row in quarters]
 

@@ -31,11 +31,12 @@ class SwappedLinen:
     def __init__(self, module: nn.Module, variables: Any, dropout: Dropout, trainable: Any) -> None:
         fields = {field.name for field in dataclasses.fields(module)} & MODE_ARGUMENTS.keys()
         self._knows_its_mode = bool(fields or mode_arguments(module, True))
-        training, scoring = (
-            module.clone(**{name: MODE_ARGUMENTS[name] == is_training for name in fields})
-            for is_training in (True, False)
-        )
-        self._model = LinenModel(training, scoring, trainable, self._swapping)
+
+        def in_mode(training: bool) -> nn.Module:
+            values: dict[str, Any] = {name: MODE_ARGUMENTS[name] == training for name in fields}
+            return module.clone(**values)
+
+        self._model = LinenModel(in_mode(True), in_mode(False), trainable, self._swapping)
         self._variables, self._dropout, self._swaps = variables, dropout, 0
         self.train, self.predict = self._model.train, self._model.predict
 

@@ -33,9 +33,8 @@ class SwappedNnx:
     def __init__(self, model: nnx.Module, dropout: Dropout, trainable: Any, example: Any) -> None:
         self.dropout = dropout
         copy = _swapped(nnx.clone(model), dropout, example)
-        self.graph, self.params, self.keys, self.frozen, self.state = nnx.split(
-            copy, trained_weights(trainable), nnx.RngState, nnx.Param, ...
-        )
+        parts: Any = nnx.split(copy, trained_weights(trainable), nnx.RngState, nnx.Param, ...)
+        self.graph, self.params, self.keys, self.frozen, self.state = parts
         self.weights = {
             "params": nnx.to_pure_dict(self.params),
             "frozen": jax.tree.leaves(self.frozen),

@@ -61,7 +61,8 @@ class UserModel:
 
 
 def user_model(model: Any, trainable: Any, dropout_options: Mapping[str, Any] | None) -> UserModel:
-    options, variables = dict(dropout_options or {}), {}
+    options = dict(dropout_options or {})
+    variables: Any = {}
     known = {"feature_axes", "smoothing", "moments", "momentum"}
     if unknown := options.keys() - known:
         raise InputError(
