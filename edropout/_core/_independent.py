@@ -21,7 +21,7 @@ def capped_shares(probs: Array, k: Scalar) -> Array:
 
 
 def draw(key: Array, keep: Array, shape: tuple[int, ...]) -> tuple[Recipe, Array]:
-    """Return a recipe for booleans of shape `shape + keep.shape`, and the probabilities really used.
+    """Return a recipe for booleans of shape `shape + keep.shape`, and the probabilities used.
 
     Those are `keep` rounded up to a whole number of the random integers' steps.
     """
