@@ -36,6 +36,22 @@ def _unpack(words: Array, size: int) -> Array:
     return bits.reshape(*words.shape[:-1], words.shape[-1] * width)[..., :size] != 0
 
 
+@jax.custom_jvp
+def keep_where(kept: Array, x: Array) -> Array:
+    """Return `x` where `kept` is true, and zeros elsewhere."""
+    return _selected(kept, x)
+
+
+@keep_where.defjvp
+def _keep_where_keeping_bits(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    kept = as_bits(primals[0])
+    return jax.jvp(jax.checkpoint(lambda x: _selected(kept(), x)), primals[1:], tangents[1:])
+
+
+def _selected(kept: Array, x: Array) -> Array:
+    return lax.select(jnp.broadcast_to(kept, x.shape), x, jnp.zeros_like(x))
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def reweigh(
     lay_out: Callable[[Array], Array],

@@ -79,20 +79,18 @@ def count_by_sorting(shares: Array, tickets: Array) -> Array:
 def count_by_alias(table: Array, features: int, tickets: Array) -> Array:
     """Count each feature's tickets with a look-up and a scatter, which suits CPUs."""
     *examples, k = tickets.shape
-    size = -(-k // _ROUNDS)
+    size, left_over = divmod(k, _ROUNDS)
 
     def count_round(number: Array, counts: Array) -> Array:
-        # The last rounds may reach back over tickets that are already counted.
-        start = jnp.minimum(number * size, k - size)
-        is_new = start + lax.iota(start.dtype, size) >= number * size
-        owners = _owners(table, lax.dynamic_slice_in_dim(tickets, start, size, axis=-1))
-        return _tally(counts, owners, lax.broadcast(is_new.astype(counts.dtype), examples))
+        start = left_over + number * size
+        part = lax.dynamic_slice_in_dim(tickets, start, size, -1, allow_negative_indices=False)
+        return _tally(counts, _owners(table, part))
 
     # Narrow counters halve the memory that the scatter walks through.
-    counter = jnp.uint16 if k < 2**16 else jnp.int32
-    return lax.fori_loop(
-        0, _ROUNDS, count_round, jnp.zeros_like(tickets, counter, (*examples, features))
-    )
+    counts = jnp.zeros_like(tickets, jnp.uint16 if k < 2**16 else jnp.int32, (*examples, features))
+    if left_over:
+        counts = _tally(counts, _owners(table, tickets[..., :left_over]))
+    return lax.fori_loop(0, _ROUNDS, count_round, counts) if size else counts
 
 
 def _owners(table: Array, tickets: Array) -> Array:
@@ -158,13 +156,13 @@ def _look_up(table: Array, indices: Array) -> Array:
     return table.at[indices].get(mode="promise_in_bounds")
 
 
-def _tally(counts: Array, owners: Array, amounts: Array) -> Array:
-    """Add along the last axis. Batch axes stay apart, so that they stay sharded."""
+def _tally(counts: Array, owners: Array) -> Array:
+    """Count the last axis's values. Batch axes stay apart, so that they stay sharded."""
 
-    def add(counts: Array, owners: Array, amounts: Array) -> Array:
+    def add(counts: Array, owners: Array) -> Array:
         if owners.ndim > 1:
-            return jax.vmap(add)(counts, owners, amounts)
-        return counts.at[owners].add(amounts, mode="promise_in_bounds")
+            return jax.vmap(add)(counts, owners)
+        return counts.at[owners].add(1, mode="promise_in_bounds")
 
     # The same function, but closed to checkify, which fails on a batched scatter.
     closed = custom_vmap(add)
@@ -174,4 +172,4 @@ def _tally(counts: Array, owners: Array, amounts: Array) -> Array:
         pairs = zip(arrays, batched, strict=True)
         return closed(*(a if has_axis else lax.broadcast(a, [size]) for a, has_axis in pairs)), True
 
-    return closed(counts, owners, amounts)
+    return closed(counts, owners)

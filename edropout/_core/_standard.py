@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from edropout._core import _axes, _checks
 from edropout._core._layer import output_without_draws
-from edropout._core._masking import as_bits
+from edropout._core._masking import keep_where
 from edropout._core._numbers import is_traced, nan_unless, widen
 from edropout._core._primitives import computed_once
 from edropout._core._sharding import with_automatic_sharding
@@ -59,12 +59,6 @@ def _zero_at_random(key: Array, x: Array, keep: Array, shared: tuple[int, ...]) 
         return sample_quickly(lambda key: jax.random.bernoulli(key, keep, shape), key, shape)
 
     def zero(key: Array, x: Array, keep: Array) -> Array:
-        kept = as_bits(computed_once(draw, key, keep, only_on_cpu=True))
-
-        @jax.checkpoint  # the backward pass keeps the bits, and unpacks them again
-        def apply(x: Array) -> Array:
-            return lax.select(jnp.broadcast_to(kept(), x.shape), x, jnp.zeros_like(x))
-
-        return apply(x)
+        return keep_where(computed_once(draw, key, keep, only_on_cpu=True), x)
 
     return with_automatic_sharding(zero, key, x, keep, like=x)
