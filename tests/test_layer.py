@@ -7,7 +7,7 @@ import pytest
 
 from edropout import evolutional_dropout, sample_mask, second_moments
 from edropout._core import _layer
-from tests.oracles import SCHEMES, assert_follows, assert_mean, batch
+from tests.oracles import SCHEMES, assert_follows, assert_mean, batch, expected_counts
 
 KEY = jax.random.key(0)
 KEYS = jax.random.split(KEY, 8000)
@@ -85,6 +85,23 @@ def test_traced_rate_matches_the_concrete_one(scheme):
     np.testing.assert_allclose(swept[:4], [layer(rate) for rate in rates], 1e-6)
     assert np.isnan(swept[4:]).all()
     assert jax.grad(lambda rate: layer(rate).sum())(0.5) == 0
+
+
+# What release 0.2.0 drew on a CPU. The published studies can be repeated only with these.
+RELEASED_COUNTS = {
+    "multinomial": ["0000111103", "1000400002", "2000103010"],
+    "odds": ["0010111001", "0110000011", "1010100011"],
+    "bernoulli": ["0010111111", "0110101111", "1010101011"],
+}
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_key_gives_the_mask_that_it_was_released_with(scheme):
+    sizes = np.array([1.0, 2, 3, 0, 8, 1, 5, 2, 2, 4])
+    counts = np.array([list(map(int, row)) for row in RELEASED_COUNTS[scheme]])
+    means = expected_counts(scheme, sizes, 70 / 3 if scheme == "odds" else 7)
+    y = evolutional_dropout(KEY, np.tile(sizes, (3, 1)), 0.3, scheme=scheme)
+    np.testing.assert_allclose(y * means[None], sizes * counts, 1e-5)
 
 
 def test_low_rate_warns_once():

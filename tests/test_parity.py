@@ -20,19 +20,20 @@ from tests.oracles import SCHEMES, batch
 
 KEY = jax.random.key(0)
 X = batch(4, 8) * (np.arange(8) != 2)
+STANDARD = {"flax": nn.Dropout, "standard": edropout.linen.Dropout}
 
 
 def apply(name, key, x, rate=0.5, **options):
-    make = nn.Dropout if name == "flax" else functools.partial(EvolutionalDropout, scheme=name)
+    make = STANDARD.get(name, functools.partial(EvolutionalDropout, scheme=name))
     return make(rate, deterministic=False, **options).apply({}, x, rng=key)
 
 
-@pytest.fixture(params=["flax", *SCHEMES])
+@pytest.fixture(params=[*STANDARD, *SCHEMES])
 def layer(request):
     return functools.partial(apply, request.param)
 
 
-@pytest.fixture(params=["flax", "odds"])
+@pytest.fixture(params=[*STANDARD, "odds"])
 def any_layer(request):
     """For what the schemes share."""
     return functools.partial(apply, request.param)
@@ -154,7 +155,7 @@ def test_export_with_a_symbolic_batch(layer):
         np.testing.assert_allclose(output.reshape(4, 8), layer(KEY, X), 1e-5)
 
 
-@pytest.mark.parametrize("name", ["flax", "bernoulli", "odds"])
+@pytest.mark.parametrize("name", [*STANDARD, "bernoulli", "odds"])
 def test_export_with_symbolic_features(name):
     layer = functools.partial(apply, name)
     np.testing.assert_allclose(export_with(layer, "n, d").call(KEY, X), layer(KEY, X), 1e-5)

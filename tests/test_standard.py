@@ -1,6 +1,7 @@
 """Our standard dropout gives Flax's output, bit for bit."""
 
 import functools
+import re
 
 import flax.linen as nn
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
+from jax.sharding import AxisType
 
 import edropout
 from edropout._core import standard_dropout
@@ -102,6 +104,44 @@ def test_a_traced_rate(dtype):
         assert by_rate == 0
     for rate in (-0.5, 1.5, np.nan):
         assert jnp.isnan(step(jnp.float32(rate))[0]).all()
+
+
+def test_forward_mode_and_second_derivatives():
+    def derivatives(dropout):
+        def loss(x):
+            return (dropout(KEY, x, 0.5) ** 3).sum()
+
+        x = X[0, :2]
+        return jax.jit(lambda: (jax.jacfwd(loss)(x), jax.hessian(loss)(x)))()
+
+    pairs = derivatives(standard_dropout), derivatives(flax_dropout)
+    for ours, flaxs in zip(*pairs, strict=True):
+        np.testing.assert_allclose(ours, flaxs, 1e-6)
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("dims", [(), (0,)])
+def test_a_sharded_array_stays_in_place(axis_type, dims):
+    def step(dropout, x):
+        y, pullback = jax.vjp(lambda x: dropout(jax.random.key(0), x, 0.5, dims), x)
+        return y, pullback(x)[0]
+
+    x, ours = jnp.asarray(batch(6, 64)), jax.jit(functools.partial(step, standard_dropout))
+    expected = step(flax_dropout, x)
+    with jax.set_mesh(jax.make_mesh((2, 2), ("data", "model"), axis_types=(axis_type,) * 2)):
+        x = jax.device_put(x, jax.P("data", "model"))
+        outputs, program = ours(x), ours.lower(x).compile().as_text()
+    assert_same_bits(outputs, expected)
+    assert all(output.sharding.is_equivalent_to(x.sharding, 2) for output in outputs)
+    assert not re.search("all-gather|all-to-all|collective-permute", program)
+
+
+def test_pmap_and_shard_map():
+    keys, x = jax.random.split(KEY, 4), X[:4]
+    assert_same_as_flax(keys, x, transform=jax.pmap)
+    mesh, specs = jax.make_mesh((4,), ("data",), (AxisType.Auto,)), jax.P("data")
+    spread = jax.shard_map(mesh=mesh, in_specs=(jax.P(), specs), out_specs=specs)
+    assert_same_as_flax(KEY, x, transform=lambda step: jax.jit(spread(step)))
 
 
 def test_bad_arguments():

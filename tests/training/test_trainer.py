@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import jax
@@ -5,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from jax import export
 
 from edropout import evolutional_dropout, linen
 from edropout._errors import InputError
@@ -163,9 +163,11 @@ def test_a_batch_must_divide_among_the_devices():
     ],
 )
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
+@pytest.mark.filterwarnings("ignore:.*includes a pmap")  # only jit lowers for another platform
 def test_training_and_scoring_lower_for_four_accelerators(recipe, arm, parallel, platform):
     settings = replace(RECIPES[recipe], dropout=arm, dtype="bfloat16")
-    learner = network_learner(settings, 10, LAYOUTS[parallel](tuple(jax.devices())))
+    layout = LAYOUTS[parallel](tuple(jax.devices()))
+    learner = network_learner(settings, 10, layout)
     array, size = jax.ShapeDtypeStruct, settings.image_size
     whole, real = array((), jnp.int32), array((), jnp.float32)
     data = (
@@ -181,12 +183,23 @@ def test_training_and_scoring_lower_for_four_accelerators(recipe, arm, parallel,
         return state, learner.score(state, inputs, batches[0])
 
     arguments = inputs, array((2, 128), jnp.int32), whole
-    if parallel == "pmap":  # pmap would be tied to this machine's devices
-        mesh = jax.sharding.Mesh(jax.devices(), ("batch",))
-        whole_array = jax.sharding.PartitionSpec()
-        program = jax.shard_map(
-            program, mesh=mesh, in_specs=whole_array, out_specs=whole_array, check_vma=False
-        )
-    exported = export.export(jax.jit(program), platforms=[platform])(*arguments)
-    assert "bf16" in exported.mlir_module()
-    assert {str(aval.dtype) for aval in exported.out_avals} == {"float32", "int32"}
+    devices = (4,) if parallel == "pmap" else ()
+    arguments = jax.tree.map(lambda leaf: array(devices + leaf.shape, leaf.dtype), arguments)
+    traced = jax.jit(layout.compile(program)).trace(*arguments)
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
+
+    state, (scores, _) = traced.out_info
+    assert (state.step.shape, scores.shape) == (devices, (*devices, 2))
+    assert {str(leaf.dtype) for leaf in jax.tree.leaves(state)} == {"float32", "int32"}
+    assert re.search(r"num_(partitions|replicas) = 4", text)
+    assert "callback" not in text
+    convolutions = re.findall(r"stablehlo\.convolution.*-> tensor<(\S+)>", text)
+    assert {result.split("x")[-1] for result in convolutions} == {"bf16"}
+    # Under pmap the program sees one device's quarter of the batch, and pools by hand.
+    batch_sizes = {result.split("x")[2] for result in convolutions}  # the layout is HWNC
+    assert ("32" if parallel == "pmap" else "128") in batch_sizes
+    if parallel == "pmap":
+        pooled = re.findall(r"(?s)stablehlo\.all_reduce.*?\}\) : \(tensor<(\S+?)>", text)
+        kernels = [leaf.shape[1:] for leaf in jax.tree.leaves(state.params) if leaf.ndim > 2]
+        assert kernels
+        assert {"x".join(map(str, shape)) + "xf32" for shape in kernels} <= set(pooled)
