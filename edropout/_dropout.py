@@ -28,13 +28,13 @@ class Dropout:
 
     Attributes:
         method: A built-in arm, or your own function.
-        rate: The dropout rate.
         deterministic: The default for the Linen modules' argument of that name.
         options: Default keywords for the modules.
     """
 
     method: Method
     rate: Any
+    """The trial's dropout rate. In a factory of `make_train` it may be traced."""
     deterministic: bool | None = None
     options: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
@@ -51,7 +51,13 @@ class Dropout:
         return isinstance(method, Arm) and method.scheme is not None and not method.is_standard
 
     def __call__(self, key: Array, x: Array | None = None, **options: Any) -> Array:
-        """Return `x` with the arm's noise."""
+        """Return `x` with the arm's noise. Call it as `trial.dropout(key, x)`.
+
+        Args:
+            key: A JAX random key.
+            x: A batch. It is required.
+            **options: Keywords of `edropout.evolutional_dropout`, such as `where` or `moments`.
+        """
         if x is None:
             raise TypeError(
                 "dropout is called as (key, x). For a module, use dropout.linen() or "
@@ -62,14 +68,25 @@ class Dropout:
         return self.without_moments(key, x, self.rate, (), options.get("where"))
 
     def linen(self, **options: Any) -> Any:
-        """Return a module to use as `flax.linen.Dropout` is used."""
+        """Return a module to use as `flax.linen.Dropout` is used.
+
+        Args:
+            **options: Keywords of `edropout.linen.EvolutionalDropout`. The arm sets the rate and
+                the scheme.
+        """
         from edropout import _function_modules, linen
 
         options = {"deterministic": self.deterministic, **self.options, **options}
         return self._module(linen.EvolutionalDropout, _function_modules.Dropout, options)
 
     def nnx(self, rngs: Any = None, **options: Any) -> Any:
-        """Return a module to use as `flax.nnx.Dropout` is used."""
+        """Return a module to use as `flax.nnx.Dropout` is used.
+
+        Args:
+            rngs: Where the keys come from, such as an `nnx.Rngs`.
+            **options: Keywords of `edropout.nnx.EvolutionalDropout`. The arm sets the rate and
+                the scheme.
+        """
         from edropout import _function_modules, nnx
 
         options = {"rngs": rngs, **self.options, **options}

@@ -58,7 +58,7 @@ class Dropout(nn.Dropout):
         deterministic: whether to return the input unchanged.
         rng_collection: the name of the stream of keys.
 
-    Example:
+    Examples:
         >>> import edropout, flax.linen as nn, jax, jax.numpy as jnp
         >>> x, rngs = jnp.ones(100), {"dropout": jax.random.key(0)}
         >>> ours = edropout.linen.Dropout(0.1, deterministic=False).apply({}, x, rngs=rngs)
@@ -94,7 +94,7 @@ class EvolutionalDropout(nn.Dropout):
             for a batch norm, training needs that collection to be mutable. Every call of one
             `apply` draws from the moments that the `apply` began with.
 
-    Example:
+    Examples:
         >>> import edropout, jax, jax.numpy as jnp
         >>> layer = edropout.linen.EvolutionalDropout(0.5, deterministic=False)
         >>> layer.apply({}, jnp.ones((8, 16)), rngs={"dropout": jax.random.key(0)}).shape
@@ -225,7 +225,7 @@ def store_moments(variables: Mapping[str, Any], moments: Mapping[str, ArrayLike]
     So measure them after the swap, or name the layers. Moments from before a swap are refused,
     here or when the layer is called.
 
-    Example:
+    Examples:
         >>> import edropout, jax.numpy as jnp
         >>> edropout.linen.store_moments({}, {"block/drop": jnp.ones(2)})
         {'batch_stats': {'block': {'drop': {'moments': Array([1., 1.], dtype=float32)}}}}
@@ -275,14 +275,16 @@ def layer_moments(
     called several times gives the mean over its calls; one under `nn.scan`, a row for each step.
 
     Args:
-        model, variables, *args, **kwargs: as for `model.apply(variables, *args, **kwargs)`,
-            so `variables` is `{"params": ...}` and not the parameters alone.
+        model: a Linen module.
+        variables: all its variables, such as `{"params": ...}`, and not the parameters alone.
+        *args: passed on to `model.apply`.
+        **kwargs: passed on to `model.apply`.
 
     Returns:
         The moments by the layer's path. One used at several widths has an entry for each, such as
         "block/drop:64".
 
-    Example:
+    Examples:
         >>> import edropout, flax.linen as nn, jax.numpy as jnp
         >>> model = nn.Sequential([nn.relu, nn.Dropout(0.5, deterministic=True)])
         >>> edropout.linen.layer_moments(model, {}, jnp.array([[3.0, -1.0]]))

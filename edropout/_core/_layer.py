@@ -59,7 +59,7 @@ def evolutional_dropout(
     Returns:
         An array with the shape and dtype of `x`.
 
-    Example:
+    Examples:
         >>> import edropout, jax, jax.numpy as jnp
         >>> x = jnp.ones((2, 4))
         >>> y = edropout.evolutional_dropout(jax.random.key(0), x, rate=0.5)

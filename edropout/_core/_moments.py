@@ -39,7 +39,7 @@ def second_moments(
     Returns:
         The moments in float32 or wider; 0 for a feature with no entries.
 
-    Example:
+    Examples:
         >>> import edropout, jax.numpy as jnp
         >>> edropout.second_moments(jnp.array([[1.0, 0.0], [3.0, 2.0]]))
         Array([5., 2.], dtype=float32)
@@ -74,10 +74,13 @@ def update_moments(
 
     Args:
         moments: the average so far, shaped as the feature axes. Ones are a neutral start.
+        x: the new batch.
         momentum: the share of the old moments that stays.
-        x, feature_axes, where, axis_name: as for `second_moments`.
+        feature_axes: the axes that the result keeps.
+        where: booleans with the rank of `x`. False entries count for nothing.
+        axis_name: a mapped axis to pool the moments over.
 
-    Example:
+    Examples:
         >>> import edropout, jax.numpy as jnp
         >>> edropout.update_moments(jnp.ones(2), jnp.array([[3.0, 0.0]]), momentum=0.75)
         Array([3.  , 0.75], dtype=float32)

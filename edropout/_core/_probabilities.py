@@ -33,7 +33,7 @@ def optimal_probabilities(
     Raises:
         ValueError: for negative or non-finite moments. Traced ones give NaN instead.
 
-    Example:
+    Examples:
         >>> import edropout, jax.numpy as jnp
         >>> edropout.optimal_probabilities(jnp.array([9.0, 1.0, 0.0]))
         Array([0.75, 0.25, 0.  ], dtype=float32)

@@ -38,7 +38,7 @@ def sample_counts(
     Raises:
         ValueError: if `probs` is negative, non-finite or all zero. Traced, it gives counts of -1.
 
-    Example:
+    Examples:
         >>> import edropout, jax, jax.numpy as jnp
         >>> counts = edropout.sample_counts(jax.random.key(0), jnp.array([3.0, 1.0, 0.0]), 8, (2,))
         >>> counts.sum(axis=1).tolist(), counts[:, 2].tolist()
@@ -62,7 +62,11 @@ def sample_mask(
     probability 0 gets 0. No gradient flows to `probs`.
 
     Args:
-        key, probs, k, shape, scheme: as for `sample_counts`.
+        key: a JAX random key.
+        probs: one joint distribution over all its entries. It need not sum to 1.
+        k: the number of draws, as for `sample_counts`.
+        shape: how many independent masks to draw.
+        scheme: "multinomial" (the paper's), "odds" or "bernoulli".
         dtype: the mask's type; by default float32, or float64 where `probs` is.
 
     Returns:
@@ -71,7 +75,7 @@ def sample_mask(
     Raises:
         ValueError: if `probs` is negative, non-finite or all zero. Traced, it gives NaN.
 
-    Example:
+    Examples:
         >>> import edropout, jax, jax.numpy as jnp
         >>> x = jnp.ones((10_000, 3)) * jnp.array([[4.0, 2.0, 1.0]])
         >>> probs = edropout.optimal_probabilities(edropout.second_moments(x))

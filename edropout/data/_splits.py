@@ -14,7 +14,7 @@ def split_indices(count: int, share: float, size: int = 0) -> tuple[np.ndarray, 
     Returns:
         The numbers of the rows to keep, and of those to hold out.
 
-    Example:
+    Examples:
         >>> split_indices(5, 0.4)
         (array([1, 3, 4]), array([2, 0]))
     """

@@ -65,7 +65,7 @@ class DropoutClassifier(ClassifierMixin, BaseEstimator):
         standardize_: whether the columns were standardised.
         n_iter_: the number of epochs.
 
-    Example:
+    Examples:
         >>> from sklearn.datasets import load_iris
         >>> from edropout.linear import DropoutClassifier
         >>> X, y = load_iris(return_X_y=True)

@@ -113,7 +113,7 @@ def fit(
     Raises:
         ValueError: if the data or a setting is unusable.
 
-    Example:
+    Examples:
         >>> import jax, numpy as np
         >>> from edropout import linear
         >>> X = np.random.default_rng(0).normal(size=(500, 20)) * np.geomspace(3, 0.1, 20)

@@ -28,7 +28,7 @@ class LinearModel:
         classes: the training set's labels, in sorted order.
         intercept: a number for each score; zero if none was fitted.
 
-    Example:
+    Examples:
         >>> import jax
         >>> from edropout import linear
         >>> X, y = [[1.0, 0.0], [0.0, 1.0]], ["ham", "spam"]
@@ -98,7 +98,7 @@ class LinearModel:
 def load_model(path: str | os.PathLike[str]) -> LinearModel:
     """Read a model that `LinearModel.save` wrote, or a run folder's. No code in the file can run.
 
-    Example:
+    Examples:
         >>> import jax, tempfile
         >>> from edropout import linear
         >>> fitted = linear.fit(jax.random.key(0), [[1.0], [-1.0]], [1, 2], learning_rate=1.0)

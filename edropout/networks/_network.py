@@ -38,7 +38,7 @@ class Network(nn.Module):
         dtype: what the layers compute in. The weights are always float32.
         axis_name: the `pmap` or `shard_map` axis over which batch norm pools its statistics.
 
-    Example:
+    Examples:
         >>> from edropout.networks import TABLES
         >>> network = Network(TABLES["mnist"], classes=10)
         >>> images = jnp.zeros((2, 24, 24, 1))

@@ -88,7 +88,7 @@ class Table:
         side: The height and width of its square input, in pixels.
         rows: Its layers, in order.
 
-    Example:
+    Examples:
         >>> from edropout.networks import TABLES
         >>> TABLES["mnist"].side, TABLES["mnist"].rows[0]
         (24, Conv(name='conv1', filters=32, size=4, padding=0, std=0.01))

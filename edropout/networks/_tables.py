@@ -110,3 +110,4 @@ TABLES: dict[str, Table] = {
         ),
     ),
 }
+"""The paper's networks, by name: `mnist`, `svhn`, `cifar10`, `cifar100` and `batchnorm`."""

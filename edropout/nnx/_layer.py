@@ -52,7 +52,7 @@ class EvolutionalDropout(nnx.Dropout):
             Elsewhere each call counts as a new pass, so a layer that is called twice in one pass
             should have fixed moments. An update restores moments of half precision to float32.
 
-    Example:
+    Examples:
         >>> import edropout, jax.numpy as jnp
         >>> from flax import nnx
         >>> layer = edropout.nnx.EvolutionalDropout(0.5, rngs=nnx.Rngs(0))

@@ -54,7 +54,11 @@ def replace_dropouts(
     a part of the model, pass that part.
 
     Args:
-        scheme, feature_axes, axis_name, smoothing: as for `edropout.evolutional_dropout`.
+        model: a built NNX model.
+        scheme: "multinomial" (the paper's), "odds" or "bernoulli".
+        feature_axes: the axes that are sampled over.
+        axis_name: a mapped axis to pool the moments over.
+        smoothing: the share of the probability that is spread evenly.
         moments: the result of `layer_moments(model, ...)`, for the layers to store. Without it, a
             layer keeps those that it has.
         momentum: update the stored moments as running averages; without it they stay fixed. It is
@@ -63,7 +67,7 @@ def replace_dropouts(
     Returns:
         The same model.
 
-    Example:
+    Examples:
         >>> import edropout
         >>> from flax import nnx
         >>> model = nnx.Sequential(nnx.Dropout(0.1, rngs=nnx.Rngs(0)))
@@ -153,7 +157,7 @@ def set_rate(model: nnx.Module, rate: Scalar) -> None:
     you compile or restore a checkpoint. It works inside `nnx.jit` too. The "multinomial" scheme,
     whose rate fixes the shape of the program, is refused.
 
-    Example:
+    Examples:
         >>> import edropout, jax.numpy as jnp
         >>> from flax import nnx
         >>> layer = edropout.nnx.EvolutionalDropout(0.1, scheme="odds", rngs=nnx.Rngs(0))
@@ -191,13 +195,15 @@ def layer_moments(model: nnx.Module, *args: Any, **kwargs: Any) -> dict[str, Arr
     called several times gives the mean over its calls; one under `nnx.scan`, a row for each step.
 
     Args:
-        model, *args, **kwargs: as for `model(*args, **kwargs)`.
+        model: a built NNX model.
+        *args: passed on to the model's call.
+        **kwargs: passed on to the model's call.
 
     Returns:
         The moments of each layer's input, by the layer's path. One used at several widths has an
         entry for each, such as "block/drop:64".
 
-    Example:
+    Examples:
         >>> import edropout, jax.numpy as jnp
         >>> from flax import nnx
         >>> model = nnx.Sequential(nnx.relu, nnx.Dropout(0.5, deterministic=True))

@@ -15,7 +15,7 @@ class Dropout(nnx.Dropout):
     It keeps one bit of each entry for the backward pass, where Flax's layer keeps a byte. On a CPU
     it is also faster. It takes Flax's arguments, and has the same state.
 
-    Args:
+    Attributes:
         rate: the probability of zeroing an entry. It may be traced or an `nnx.Variable`. Assign a
             traced rate to a built layer as `layer.rate = nnx.data(rate)`, or use `set_rate`.
         broadcast_dims: axes that share one mask.
@@ -23,7 +23,7 @@ class Dropout(nnx.Dropout):
         rng_collection: the name of the stream of keys.
         rngs: where the keys come from, unless the call names a source.
 
-    Example:
+    Examples:
         >>> import edropout, jax.numpy as jnp
         >>> from flax import nnx
         >>> ours = edropout.nnx.Dropout(0.1, rngs=nnx.Rngs(0))

@@ -85,7 +85,7 @@ class Task(Protocol):
         metrics: What the numbers that it yields mean.
         wording: The title and notes of its report.
 
-    Example:
+    Examples:
         >>> from edropout.study import Identity, Metrics, Task, compare
         >>> class Forecast(Task):
         ...     identity = Identity({"horizon": 7})

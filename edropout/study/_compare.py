@@ -65,7 +65,7 @@ def compare(
         InputError: If an argument is unusable, or `out` holds another experiment.
         TrialError: If `train` raises or yields something malformed.
 
-    Example:
+    Examples:
         >>> import edropout
         >>> def train(trial):
         ...     floor = 0.1 if trial.arm == "evolutional" else 0.2

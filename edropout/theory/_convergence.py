@@ -15,7 +15,7 @@ def regret_bound(radius: ArrayLike, learning_rate: ArrayLike, gradients: ArrayLi
     It holds on every path of `w_{t+1} = w_t - eta g_t` from `w_1 = 0`. `gradients` has a row for
     each step.
 
-    Example:
+    Examples:
         >>> from edropout import theory
         >>> print(theory.regret_bound(1.0, 0.5, [[1.0, 0.0], [0.0, 1.0]]))
         1.5
@@ -36,7 +36,7 @@ def step_size(
         steps: `n`.
         lipschitz: `G`, the loss's Lipschitz constant; 1 for the logistic loss.
 
-    Example:
+    Examples:
         >>> from edropout import theory
         >>> print(theory.step_size(radius=5.0, squared_norm=4.0, steps=100))
         0.25
@@ -53,7 +53,7 @@ def risk_bound(
     After `n` steps of size `step_size` on independent examples, the average of `w_1 ... w_n` has
     an expected dropout loss at most this far above that of `w*`. The arguments are `step_size`'s.
 
-    Example:
+    Examples:
         >>> from edropout import theory
         >>> print(theory.risk_bound(radius=5.0, squared_norm=4.0, steps=100))
         1.0

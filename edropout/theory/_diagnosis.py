@@ -30,7 +30,7 @@ def diagnose(features: Any, labels: Any) -> Diagnosis:
     not tell whether it will win: a rule on them did no better than chance on new tasks. Use
     `edropout.study.compare` for that.
 
-    Example:
+    Examples:
         >>> import edropout
         >>> from sklearn.datasets import load_iris
         >>> from sklearn.decomposition import PCA

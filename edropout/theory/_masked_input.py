@@ -12,7 +12,7 @@ def mask_covariance(x: ArrayLike, probs: ArrayLike, k: int) -> jax.Array:
 
         C = (diag(x_i^2 / p_i) - x x') / k
 
-    Example:
+    Examples:
         >>> from edropout import theory
         >>> theory.mask_covariance([1.0, 2.0], [0.5, 0.5], k=2).tolist()
         [[0.5, -1.0], [-1.0, 2.0]]
@@ -28,7 +28,7 @@ def expected_squared_norm(moments: ArrayLike, probs: ArrayLike, k: int) -> jax.A
 
     By Proposition 3 it is least at `optimal_probabilities(moments)`.
 
-    Example:
+    Examples:
         >>> from edropout import theory
         >>> print(theory.expected_squared_norm([9.0, 1.0], [0.5, 0.5], k=2))
         15.0

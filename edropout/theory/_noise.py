@@ -20,7 +20,7 @@ def evenness(moments: ArrayLike) -> Array:
     It is the share of standard dropout's added noise that the "odds" scheme adds. All-zero moments
     count as equal ones.
 
-    Example:
+    Examples:
         >>> import edropout, jax.numpy as jnp
         >>> round(float(edropout.theory.evenness(jnp.array([9.0, 1.0, 0.0, 0.0]))), 2)
         0.4
@@ -39,7 +39,7 @@ def noise(
     `1 / (1 - rate)`, and "odds" `1 + evenness(moments) * rate / (1 - rate)`. Rate 1 counts as
     infinite noise. All-zero moments count as equal ones.
 
-    Example:
+    Examples:
         >>> import edropout, jax.numpy as jnp
         >>> moments = jnp.array([100.0, 1.0, 1.0, 1.0])
         >>> round(float(edropout.theory.noise(moments, 0.5)), 2)
@@ -63,7 +63,7 @@ def equivalent_rate(
 ) -> Array:
     """Return the rate at which standard dropout is as noisy: `1 - 1 / noise(...)`.
 
-    Example:
+    Examples:
         >>> import edropout, jax.numpy as jnp
         >>> round(float(edropout.theory.equivalent_rate(jnp.ones(128), 0.5)), 2)
         0.66

@@ -21,7 +21,7 @@ def regularizer(weights: ArrayLike, x: ArrayLike, probs: ArrayLike, k: int) -> j
 
     The mean is over the rows of `x`. `C` is never formed, so the cost is `O(n d)`.
 
-    Example:
+    Examples:
         >>> from edropout import theory
         >>> print(theory.regularizer([1.0, -1.0], [[1.0, 1.0]], [0.5, 0.5], k=2))
         0.25
@@ -41,7 +41,7 @@ def monte_carlo_regularizer(
     whose mean is zero, is taken off each: the estimate stays unbiased, varies less and is never
     negative.
 
-    Example:
+    Examples:
         >>> import jax
         >>> from edropout import theory
         >>> key, x = jax.random.key(0), [[1.0, 1.0]]
@@ -75,7 +75,7 @@ def tight_regularizer_bound(
 
     It is least at `optimal_probabilities(moments, weights=w)`, the paper's Equation 3.
 
-    Example:
+    Examples:
         >>> from edropout import theory
         >>> print(theory.tight_regularizer_bound([3.0, 1.0], [[1.0, 1.0]], [0.5, 0.5], k=2))
         0.25
@@ -92,7 +92,7 @@ def regularizer_bound(
 
     Whatever `w` is, it is least at `optimal_probabilities(moments)`.
 
-    Example:
+    Examples:
         >>> from edropout import theory
         >>> print(theory.regularizer_bound([3.0, 1.0], [1.0, 1.0], [0.5, 0.5], k=2))
         1.25

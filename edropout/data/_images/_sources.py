@@ -29,6 +29,7 @@ IMAGE_SOURCES: dict[str, PublishedImages | BundledDigits] = {
     **{name: _published(entry) for name, entry in _TABLE.items()},
     "digits": BundledDigits(),
 }
+"""The named image sets. Its keys are the names that `load_images` takes."""
 
 
 def load_images(
@@ -58,7 +59,7 @@ def load_images(
     Raises:
         InputError: If the data is missing, damaged, ambiguous or too large for memory.
 
-    Example:
+    Examples:
         >>> digits = load_images("digits")
         >>> digits.train.images.shape, digits.test.labels.shape, digits.classes
         ((1352, 28, 28, 1), (445,), 10)
@@ -90,7 +91,7 @@ def download_images(
     Raises:
         InputError: If the download fails, or the copy that is there is damaged.
 
-    Example:
+    Examples:
         >>> download_images("digits")  # these ship with scikit-learn
         []
     """

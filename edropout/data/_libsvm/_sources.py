@@ -34,6 +34,7 @@ SPARSE_SOURCES = {
         RemoteFile(f"{_HOME}rcv1_test.binary.bz2"),
     ),
 }
+"""The paper's sparse data sets. Its keys are the names that `download_sparse` takes."""
 
 _PUBLISHED = {parse_name(Path(file.name)) for files in SPARSE_SOURCES.values() for file in files}
 _SNIFFED_CHARACTERS = 2**16
