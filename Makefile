@@ -22,12 +22,13 @@ OUT_FLAG = $(if $(OUT),--out $(call path,$(OUT)))
 DATA_FLAG = $(if $(DATA_DIR),--data-dir $(call path,$(DATA_DIR)))
 QUICK_FLAG = $(if $(filter-out 0 no false,$(QUICK)),--quick)
 
-.PHONY: help install constraints demo test lint map lora benchmark record reproduce $(STUDIES:%=reproduce-%)
+.PHONY: help install constraints demo test lint docs map lora benchmark record reproduce $(STUDIES:%=reproduce-%)
 
 help reproduce:
 	@echo "make demo              tuned standard against evolutional dropout, on two small tasks"
 	@echo "make test              run the tests"
 	@echo "make lint              run ruff, mypy and import-linter"
+	@echo "make docs              build the manual as a site, in build/site"
 	@echo "make map               rebuild the map of where the method helps; about an hour"
 	@echo "make lora              fine-tune a pretrained transformer with each kind of dropout"
 	@echo "make benchmark         time the layer, the train steps and the linear model"
@@ -44,8 +45,8 @@ install: $(VENV)/.installed
 constraints:
 	@$(PYTHON) scripts/install.py $(VENV) --empty
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
-	$(BIN)/uv pip compile pyproject.toml --extra test --extra lint --extra lora --group tooling \
-	    --universal --python-version 3.11 --upgrade --no-annotate --quiet \
+	$(BIN)/uv pip compile pyproject.toml --extra test --extra lint --extra docs --extra lora \
+	    --group tooling --universal --python-version 3.11 --upgrade --no-annotate --quiet \
 	    --custom-compile-command "make constraints" --output-file constraints.txt $(ARGS)
 
 demo: $(VENV)/.installed
@@ -62,6 +63,9 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed-docs
+	$(BIN)/mkdocs build --strict
 
 map: $(VENV)/.installed-lora
 	$(BIN)/python -m experiments.map $(DATA_FLAG) $(OUT_FLAG) $(ARGS)

@@ -1,14 +1,22 @@
 import dataclasses
+import importlib
 import re
 from pathlib import Path
 
 import pytest
 
+import edropout
 from edropout.study import compare
 from edropout.training import LinearSettings, Settings
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+SUBMODULES = [name for name in dir(edropout) if name not in (*edropout.__all__, "__version__")]
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def examples(page):
@@ -19,7 +27,7 @@ def at_one_point(train, grid, **options):
     return compare(train, grid={name: values[:1] for name, values in grid.items()}, **options)
 
 
-@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=name_of)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if page.name == "README.md":  # its whole study takes over a minute
@@ -29,7 +37,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         exec(compile(block, page.name, "exec", dont_inherit=True), namespace)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#\s]*)(?:#([^)]*))?\)", page.read_text()):
         path = page.parent / target if target else page
@@ -43,3 +51,13 @@ def test_every_setting_is_documented():
     text = (ROOT / "docs/command-line.md").read_text()
     fields = (*dataclasses.fields(Settings), *dataclasses.fields(LinearSettings))
     assert [field.name for field in fields if f"`{field.name}`" not in text] == []
+
+
+def test_the_reference_has_every_supported_name_and_no_other():
+    supported = [
+        f"edropout._dropout.Dropout.{name}" for name in ("__call__", "linen", "nnx", "rate")
+    ]
+    for module in ("edropout", *(f"edropout.{name}" for name in SUBMODULES)):
+        supported += [f"{module}.{name}" for name in importlib.import_module(module).__all__]
+    reference = "".join(page.read_text() for page in ROOT.glob("docs/api/*.md"))
+    assert sorted(re.findall(r"^::: (\S+)", reference, re.MULTILINE)) == sorted(supported)
