@@ -83,11 +83,18 @@ class Dropout(nn.Dropout):
 class EvolutionalDropout(nn.Dropout):
     """A `flax.linen.Dropout` that computes `x * m / (k p)`, with `p_i ∝ sqrt(mean(x_i^2))`.
 
-    It takes Flax's arguments, then `scheme`, `feature_axes`, `axis_name` and `smoothing` as in
-    `edropout.evolutional_dropout`; `where` and `moments` are keywords of the call. It ignores
-    `axis_name` during `init`. Without `momentum` it creates no variables.
+    It takes Flax's arguments, which are the first four below. The rest are keywords. Without
+    `momentum` it creates no variables.
 
     Attributes:
+        rate: the dropout rate. `edropout.evolutional_dropout` says what it means for each scheme.
+        broadcast_dims: axes that share one mask.
+        deterministic: whether to return the input unchanged.
+        rng_collection: the name of the stream of keys.
+        scheme: "multinomial" (the default, and the paper's), "odds" or "bernoulli".
+        feature_axes: the axes that are sampled over; by default the last.
+        axis_name: a mapped axis to pool the moments over. It is ignored during `init`.
+        smoothing: the share of the probability that is spread evenly; by default 0.
         moments: fixed second moments to use instead of each batch's. Those that `store_moments`
             puts in the variables come first.
         momentum: keep a running average in "batch_stats", from `moments` or else from ones. As
@@ -118,7 +125,15 @@ class EvolutionalDropout(nn.Dropout):
         where: ArrayLike | None = None,
         moments: ArrayLike | None = None,
     ) -> Array:
-        """Apply a fresh mask, or nothing if `deterministic`."""
+        """Apply a fresh mask, or nothing if `deterministic`.
+
+        Args:
+            inputs: a batch.
+            deterministic: whether to return it unchanged.
+            rng: a key to use instead of one from the stream.
+            where: booleans with the rank of `inputs`. False entries are ignored and pass unchanged.
+            moments: second moments to use for this call.
+        """
         deterministic = nn.merge_param("deterministic", self.deterministic, deterministic)
         if deterministic and (self.momentum is None or not self.is_initializing()):
             return inputs

@@ -40,12 +40,19 @@ _AT_START: weakref.WeakKeyDictionary[nnx.Module, tuple[Any, Array]] = weakref.We
 class EvolutionalDropout(nnx.Dropout):
     """A `flax.nnx.Dropout` that computes `x * m / (k p)`, with `p_i ∝ sqrt(mean(x_i^2))`.
 
-    It takes Flax's arguments, then `scheme`, `feature_axes`, `axis_name` and `smoothing` as in
-    `edropout.evolutional_dropout`; `where` and `moments` are keywords of the call. Without stored
-    moments its only state is the key stream that Flax's layer has too.
+    It takes Flax's arguments, and those of `edropout.evolutional_dropout`. Without stored moments
+    its only state is the key stream that Flax's layer has too.
 
     Args:
         rate: a number, or an `nnx.Variable` that can change without recompiling; see `set_rate`.
+        broadcast_dims: axes that share one mask.
+        deterministic: whether to return the input unchanged.
+        rng_collection: the name of the stream of keys.
+        rngs: where the keys come from, unless the call names a source.
+        scheme: "multinomial" (the paper's), "odds" or "bernoulli".
+        feature_axes: the axes that are sampled over.
+        axis_name: a mapped axis to pool the moments over.
+        smoothing: the share of the probability that is spread evenly.
         moments: second moments to use instead of each batch's, stored as an `nnx.BatchStat`.
         momentum: update `moments` as a running average after each training call. Within one
             transform, such as `nnx.jit`, every call draws from the moments that it began with.
@@ -110,7 +117,15 @@ class EvolutionalDropout(nnx.Dropout):
         where: ArrayLike | None = None,
         moments: ArrayLike | None = None,
     ) -> Array:
-        """Apply a fresh mask, or nothing if `deterministic`."""
+        """Apply a fresh mask, or nothing if `deterministic`.
+
+        Args:
+            inputs: a batch.
+            deterministic: whether to return it unchanged.
+            rngs: a source of keys to use instead of the layer's own.
+            where: booleans with the rank of `inputs`. False entries are ignored and pass unchanged.
+            moments: second moments to use for this call.
+        """
         if is_deterministic(self, deterministic):
             return inputs
         rate = check_rate(current_rate(self), self.scheme)

@@ -38,8 +38,8 @@ class ImageData:
             The last says whether this is all of the publisher's set, and is None where that is
             unknown. It has a `warning` only if the images are known not to be the publisher's.
         class_names: The name of each class, by label.
-        once_misread: What earlier releases got wrong in reading these files, if anything. A run
-            that they trained on them cannot be resumed.
+        once_misread: Why a run of stored format 1 or 2 on these files cannot be resumed, if that
+            is so.
     """
 
     name: str
