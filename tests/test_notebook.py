@@ -29,13 +29,21 @@ FULL_STUDY, OUT, OPTIONS = True, "drive", {[*options, "--arms", "standard"]!r}""
     def shown(name, kind):
         return [out["data"][kind] for out in cells[name].outputs if kind in out.get("data", ())]
 
-    assert "evolutional is not better" in shown("loss", "text/html")[0]
-    assert "evolutional is not better" not in shown("win", "text/html")[0]
+    for arm in ("evolutional", "evolutional-odds"):
+        assert f"unclear whether {arm} is better" in shown("win", "text/html")[0]
+        assert f"{arm} is worse than standard" in shown("loss", "text/html")[0]
     assert all(shown(name, "image/png") for name in ("masks", "noise", "cifar", "full"))
     printed = " ".join("".join(out.get("text", "") for out in cells["cifar"].outputs).split())
     for claim in ("over 10% better", "over 50% faster"):
         verdict = re.search(rf"\| {claim} \| ([a-z ]+) \|", cells["cifar-text"].source)[1]
         assert f'"{claim}" for evolutional: {verdict}' in printed
+    recorded = json.loads((clone / "experiments/results/cifar100/summary.json").read_text())
+    quoted = re.findall(r"\| (\w+), at .* \| ([\d.]+) \| (.*%) \|", cells["cifar-text"].source)
+    assert len(quoted) == 3
+    for arm, step_size, error in quoted:
+        tuning = recorded["arms"][arm]["tuning"]
+        errors = {point["learning_rate"]: point["validation_error"] for point in tuning}
+        assert f"{errors[float(step_size)]:.1%}" == error
     summary = json.loads((tmp_path / "drive/cifar100-quick/summary.json").read_text())
     assert summary["arms"]["standard"]["seeds"] == [0]
     assert summary["data"]["train_size"] == 16

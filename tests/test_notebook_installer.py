@@ -1,4 +1,4 @@
-"""The notebook's first cell, on a made-up Colab whose pip only notes what it is asked."""
+"""The notebook's installer, on a made-up Colab whose pip only notes what it is asked."""
 
 import json
 import shlex
