@@ -11,7 +11,7 @@ nav:
       - Installing: install.md
   - Use the layer:
       - Guide: guide.md
-      - How it works: method.md
+      - Method: method.md
       - Linear models: linear.md
   - Test it on your model:
       - Run a study: studies.md
@@ -21,7 +21,8 @@ nav:
       - Networks: networks.md
       - Image data: data.md
       - Theory: theory.md
-  - Results: results.md
+  - Results:
+      - What we measured: results.md
   - Reference:
       - API and guarantees: api.md
       - edropout: api/edropout.md
@@ -36,7 +37,8 @@ nav:
       - edropout.cli: api/cli.md
       - Run folders: run-folders.md
       - Image formats: data-formats.md
-  - Contribute: architecture.md
+  - Contribute:
+      - Architecture: architecture.md
 
 validation:
   omitted_files: warn
@@ -86,6 +88,7 @@ plugins:
             filters: ["!^_", "^__call__$"]
             members_order: source
             merge_init_into_class: true
+            line_length: 72
             separate_signature: true
             show_attribute_values: false
             show_root_full_path: false
