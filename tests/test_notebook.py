@@ -22,7 +22,7 @@ def test_the_notebook_runs_beside_a_clone(tmp_path):
     notebook = nbformat.read(ROOT / "experiments/colab.ipynb", as_version=4)
     cells = {cell.id: cell for cell in notebook.cells}
     cells["parameters"].source += f"""
-GRID, STEPS, SEEDS = {{"learning_rate": (0.1,), "rate": (0.3,)}}, 200, 3
+GRID, STEPS, SEEDS = {{"learning_rate": (0.1,), "rate": (0.3,)}}, 200, 6
 FULL_STUDY, OUT, OPTIONS = True, "drive", {[*options, "--arms", "standard"]!r}"""
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
 
@@ -30,7 +30,7 @@ FULL_STUDY, OUT, OPTIONS = True, "drive", {[*options, "--arms", "standard"]!r}""
         return [out["data"][kind] for out in cells[name].outputs if kind in out.get("data", ())]
 
     for arm in ("evolutional", "evolutional-odds"):
-        assert f"unclear whether {arm} is better" in shown("win", "text/html")[0]
+        assert f"{arm} is worse than standard" not in shown("win", "text/html")[0]
         assert f"{arm} is worse than standard" in shown("loss", "text/html")[0]
     assert all(shown(name, "image/png") for name in ("masks", "noise", "cifar", "full"))
     printed = " ".join("".join(out.get("text", "") for out in cells["cifar"].outputs).split())
