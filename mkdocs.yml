@@ -91,6 +91,7 @@ plugins:
             line_length: 72
             separate_signature: true
             show_attribute_values: false
+            show_bases: false
             show_root_full_path: false
             show_root_heading: true
             show_source: false
