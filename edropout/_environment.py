@@ -1,5 +1,6 @@
 """What a result ran on."""
 
+import functools
 import math
 import os
 import platform
@@ -15,6 +16,7 @@ import jax
 from edropout import __version__
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy")
+_version_of = functools.cache(metadata.version)
 _CPU_INFO = Path("/proc/cpuinfo")
 _INSTRUCTIONS = {
     "avx2": "AVX2",
@@ -29,7 +31,7 @@ _INSTRUCTIONS = {
 
 def describe_environment(*, on_cpu: bool = False) -> dict[str, Any]:
     """Return the versions, the commit (from a checkout) and the device."""
-    versions = {name: metadata.version(name) for name in _LIBRARIES}
+    versions = {name: _version_of(name) for name in _LIBRARIES}
     return {
         "versions": {"edropout": __version__, "python": platform.python_version(), **versions},
         "commit": _commit(),
@@ -109,6 +111,7 @@ def _cpu_info() -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
 
 
+@functools.cache  # the code that is running was loaded once
 def _commit() -> str | None:
     root = Path(__file__).parent.parent
     if not (root / ".git").exists():

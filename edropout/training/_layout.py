@@ -13,6 +13,11 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 _AXIS = "batch"
 
 
+def quick_compilation(device: Any) -> dict[str, Any] | None:
+    """On a CPU, optimising a program that draws random numbers takes far longer than running it."""
+    return {"xla_backend_optimization_level": 1} if device.platform == "cpu" else None
+
+
 @dataclass(frozen=True)
 class MeshLayout:
     """`jit` over a mesh. The program sees the whole batch, so nothing needs pooling by hand."""
@@ -20,8 +25,16 @@ class MeshLayout:
     devices: tuple[Any, ...]
     axis_name: ClassVar[str | None] = None
 
-    def compile(self, function: Callable[..., Any], donate: tuple[int, ...] = ()) -> Any:
-        return jax.jit(function, out_shardings=self._sharding(), donate_argnums=donate)
+    def compile(
+        self, function: Callable[..., Any], donate: tuple[int, ...] = (), *, runs_once: bool = False
+    ) -> Any:
+        options = quick_compilation(self.devices[0]) if runs_once else None
+        return jax.jit(
+            function,
+            out_shardings=self._sharding(),
+            donate_argnums=donate,
+            compiler_options=options,
+        )
 
     def to_devices(self, tree: Any) -> Any:
         def replicate(value: Any) -> Array:
@@ -57,7 +70,9 @@ class PmapLayout:
     devices: tuple[Any, ...]
     axis_name: ClassVar[str | None] = _AXIS
 
-    def compile(self, function: Callable[..., Any], donate: tuple[int, ...] = ()) -> Any:
+    def compile(
+        self, function: Callable[..., Any], donate: tuple[int, ...] = (), *, runs_once: bool = False
+    ) -> Any:
         return jax.pmap(function, _AXIS, devices=self.devices, donate_argnums=donate)
 
     def to_devices(self, tree: Any) -> Any:

@@ -83,7 +83,7 @@ class Learner:
     def programs(self) -> Programs:
         compile = self.layout.compile
         return Programs(
-            compile(self.initial_state),
+            compile(self.initial_state, runs_once=True),
             compile(self.step, donate=(0,)),
             compile(self.steps, donate=(0,)),
             compile(self.score),

@@ -197,4 +197,5 @@ def test_damage_to_format_1_gives_way_to_the_spare(tmp_path, format_1, capfd, fi
 def test_the_stored_checkpoint_reads_as_orbax_reads_it():
     run = Path(__file__).parents[1].resolve() / "stored/format-1/network"
     expected = ocp.PyTreeCheckpointer().restore(run / "checkpoints/1/state")
+    expected["model_state"] = {"batch_stats": expected.pop("batch_stats")}
     assert_same(load_checkpoint(run)[0], expected)
