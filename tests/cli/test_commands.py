@@ -10,6 +10,7 @@ from sklearn.datasets import dump_svmlight_file
 from edropout import cli, linear
 from edropout.cli import _workers
 from edropout.cli._options import fitting_evaluations
+from edropout.data import load_images
 from edropout.paper import RECIPES
 from tests.data.samples import write_mnist
 
@@ -171,3 +172,38 @@ def test_the_demo_leaves_a_released_demos_folder_alone(edropout, tmp_path, monke
 def test_faults_get_one_message_and_leave_no_run(edropout, tmp_path, command, message):
     assert message in edropout(command, fails=True)
     assert not (tmp_path / "runs").exists()
+
+
+def test_linear_jobs_run_on_the_cpu_of_a_gpu_machine_and_say_so(edropout, tmp_path, monkeypatch):
+    monkeypatch.setattr("jax.default_backend", lambda: "gpu")
+    monkeypatch.setattr("edropout.study._report._figures.plot_study", lambda *_: [])
+    (tmp_path / "data").mkdir()
+    write_sparse(tmp_path / "data/toy.train", 200, 0)
+    said = edropout("reproduce linear --quick --data-dir data --arms standard --jobs 2")
+    edropout("linear data/toy.train --epochs 1 --learning-rate 0.1 --out lone")
+    (study,) = read(tmp_path / "runs/linear-quick/summary.json")["studies"]
+    assert all(
+        "core" in name
+        for name in (*study["devices"], read(tmp_path / "lone/result.json")["device"])
+    )
+    assert " x cpu" not in said
+    assert "--jobs divides CPU cores" in edropout("reproduce mnist --quick --jobs 2", fails=True)
+
+
+def test_a_run_on_misread_pixels_is_not_resumed(edropout, tmp_path):
+    x = np.random.default_rng(0).uniform(size=(80, 28, 28)).astype(np.float32)
+    x[0, 0, 0] = 1.0000001
+    np.savez(
+        tmp_path / "mine.npz",
+        x_train=x[:64],
+        y_train=np.arange(64) % 2,
+        x_test=x[64:],
+        y_test=np.arange(16) % 2,
+    )
+    as_misread = load_images(tmp_path / "mine.npz").provenance | {"sha256": "0" * 64}
+    del as_misread["pixel_range"]
+    (tmp_path / "old").mkdir()
+    stored = {"format": 2, "kind": "network", "settings": {}, "data": as_misread}
+    (tmp_path / "old/run.json").write_text(json.dumps(stored))
+    said = edropout("train mnist --dataset mine.npz --out old", fails=True)
+    assert "An earlier release misread" in said

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -71,3 +72,21 @@ def test_a_killed_run_resumes_exactly_and_two_processes_agree_with_one(start, tm
     assert [line["step"] for line in shared] == list(range(5, 41, 5))
     first = json.loads(whole.read_text().splitlines()[0])
     assert shared[0]["test_loss"] == pytest.approx(first["test_loss"], 1e-3)
+
+
+def test_ctrl_c_is_acknowledged_while_the_main_thread_is_away():
+    # As during a long call into XLA, Python's own handler cannot end this wait.
+    script = """
+import signal, sys
+from edropout.cli._interrupts import acknowledge_interrupts
+acknowledge_interrupts()
+signal.signal(signal.SIGINT, lambda *_: None)
+print("ready", flush=True)
+sys.stdin.read()
+"""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", script], text=True, **pipes) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert "Stopping" in process.stderr.readline() + process.stderr.readline()
+        assert process.poll() is None

@@ -1,7 +1,9 @@
 """`make_train` on models and data as people already have them."""
 
 import functools
+import multiprocessing
 import pickle
+from concurrent.futures import ProcessPoolExecutor
 
 import flax.linen as nn
 import jax
@@ -12,12 +14,11 @@ import pytest
 from flax import nnx
 from scipy import special
 
-import edropout
 from edropout import InputError
 from edropout._arms import GENERAL_ARMS
 from edropout._dropout import Dropout
 from edropout.runs import changed_parts, load_checkpoint
-from edropout.study import Trial
+from edropout.study import Trial, compare
 from edropout.training import make_train
 
 X = np.random.default_rng(0).normal(size=(120, 4)).astype(np.float32)
@@ -343,7 +344,17 @@ def test_an_unedited_model_has_a_fingerprint(name):
     assert None not in fingerprint(MODELS[name]()).values()
 
 
-def test_a_task_can_be_sent_to_a_worker():
-    train = make_train(linear, DATA[0], 0.3, optax.adam, **SHORT)
+def test_the_manuals_pool_trains_a_built_model(tmp_path, monkeypatch):
+    monkeypatch.setattr("edropout.study._report._figures.plot_study", lambda *_: [])
+    rngs = nnx.Rngs(0)
+    model = nnx.Sequential(nnx.Dropout(0.1, rngs=rngs), nnx.Linear(4, 2, rngs=rngs))
+    train = make_train(model, DATA[0], 0.3, lambda: optax.adam(0.1), **SHORT)
+    study = functools.partial(compare, train, arms=["standard"], seeds=2, out=tmp_path)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        there = study(executor=pool).rows()[0]["error"]
+    assert study().rows()[0]["error"] == there == pytest.approx(study(out=None).rows()[0]["error"])
+
+
+def test_an_unedited_linen_module_can_be_pickled():
+    train = make_train(nn.Sequential([nn.Dropout(0.1), nn.Dense(2)]), *DATA, optax.adam, **SHORT)
     assert last(train) == last(pickle.loads(pickle.dumps(train)))
-    assert isinstance(train, edropout.study.Task)

@@ -29,7 +29,7 @@ def write_report(
     """Report on whatever has finished in the folder.
 
     `claims` and `wording` replace the stored ones. `known` are results that workers have returned,
-    which a network drive may not show yet.
+    which a shared drive may not show yet.
     """
     from edropout.study._report._figures import plot_study
 

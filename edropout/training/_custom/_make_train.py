@@ -5,6 +5,7 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
+import cloudpickle
 import optax
 from jax import Array
 
@@ -124,6 +125,13 @@ class _FlaxTask(Task):
 
     def fingerprint(self, settings: Mapping[str, Any]) -> Mapping[str, Any]:
         return fingerprint(self.code, self.examples, settings, self.identity.settings["steps"])
+
+    def __getstate__(self) -> bytes:
+        """Flax's layers hold local functions, which a process pool's own pickle refuses."""
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
 
     def _lengths(self, settings: Mapping[str, Any]) -> dict[str, int]:
         given = {**self.identity.settings, **settings}
