@@ -44,3 +44,9 @@ def join_cluster(coordinator: str | None, processes: int | None, process_id: int
             f"Cannot join the other processes: {error} Give --coordinator HOST:PORT, --processes "
             "and --process-id."
         ) from None
+    if jax.default_backend() == "cpu" and jax.__version_info__ >= (0, 12):
+        print(
+            "Warning: on CPUs, several processes hang in their first step with jax 0.12.1. "
+            "If this run shows no progress, install jax 0.10, or use one process.",
+            file=sys.stderr,
+        )

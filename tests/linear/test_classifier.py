@@ -117,6 +117,7 @@ def test_predictions_follow_from_the_coefficients(classes):
     assert classifier.score(X, names) > 0.8
 
 
+@pytest.mark.filterwarnings("ignore:.C. was deprecated")  # older scikit-learn has nothing else
 def test_without_dropout_it_reaches_the_weighted_maximum_likelihood():
     X, y = blobs(rows=400, columns=2)
     X = X / 3 + np.random.default_rng(1).normal(size=X.shape)

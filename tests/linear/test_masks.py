@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, sparse
 
 import edropout
-from edropout._arms import LINEAR_ARMS, Arm
+from edropout._arms import LINEAR_ARMS
 from edropout.linear._examples import Examples, TrainingSet
 from edropout.linear._masks import plan_masks
 
@@ -42,7 +42,7 @@ def test_keep_probabilities_spend_the_budget(rate):
 @pytest.mark.parametrize("rate", [1e-9, 0.1, 0.5, 0.95])
 @pytest.mark.parametrize("features", [8, 12])
 def test_the_odds_arm_has_its_closed_form(rate, features):
-    masks = plan_masks(Arm("odds", weighted=True), DATA, features, rate, 0.0)
+    masks = plan_masks(LINEAR_ARMS["data-dependent-odds"], DATA, features, rate, 0.0)
     odds = rate / (1 - rate)
     evenness = SCALES.sum() ** 2 / (features * (SCALES**2).sum())
     np.testing.assert_allclose(masks.means, SCALES / (SCALES + SCALES.sum() / features * odds))
@@ -51,7 +51,7 @@ def test_the_odds_arm_has_its_closed_form(rate, features):
 
 
 def test_the_odds_arm_keeps_features_independently():
-    masks = plan_masks(Arm("odds", weighted=True), DATA, 8, 0.3, 0.0)
+    masks = plan_masks(LINEAR_ARMS["data-dependent-odds"], DATA, 8, 0.3, 0.0)
     rows = sparse.csr_array(np.ones((100_000, 8)))
     masked = masks.apply(np.random.default_rng(0), rows).reshape(rows.shape)
     variances = SCALES.mean() * 0.3 / 0.7 / SCALES
@@ -60,7 +60,9 @@ def test_the_odds_arm_keeps_features_independently():
 
 
 def test_fully_smoothed_odds_are_standard_dropout():
-    np.testing.assert_allclose(plan_masks(Arm("odds", weighted=True), DATA, 8, 0.2, 1.0).means, 0.8)
+    np.testing.assert_allclose(
+        plan_masks(LINEAR_ARMS["data-dependent-odds"], DATA, 8, 0.2, 1.0).means, 0.8
+    )
 
 
 def test_a_budget_beyond_the_live_features_keeps_them_all():

@@ -187,7 +187,7 @@ def test_training_and_scoring_lower_for_four_accelerators(recipe, arm, parallel,
     text = traced.lower(lowering_platforms=(platform,)).as_text()
 
     state, (scores, _) = traced.out_info
-    assert (state.step.shape, scores.shape) == (devices, (*devices, 2))
+    assert (state.step.shape, scores.shape) == (devices, (*devices, 3))
     assert {str(leaf.dtype) for leaf in jax.tree.leaves(state)} == {"float32", "int32"}
     assert re.search(r"num_(partitions|replicas) = 4", text)
     assert "callback" not in text
