@@ -14,6 +14,7 @@ import pytest
 from flax import nnx
 from scipy import special
 
+import edropout
 from edropout import InputError
 from edropout._arms import GENERAL_ARMS
 from edropout._dropout import Dropout
@@ -358,3 +359,15 @@ def test_the_manuals_pool_trains_a_built_model(tmp_path, monkeypatch):
 def test_an_unedited_linen_module_can_be_pickled():
     train = make_train(nn.Sequential([nn.Dropout(0.1), nn.Dense(2)]), *DATA, optax.adam, **SHORT)
     assert last(train) == last(pickle.loads(pickle.dumps(train)))
+
+
+@pytest.mark.parametrize("arm", ["standard", "evolutional"])
+def test_a_model_that_already_has_our_layer_and_a_variable_rate(arm):
+    def model():
+        rngs = nnx.Rngs(0)
+        return nnx.Sequential(nnx.Dropout(0.1, rngs=rngs), nnx.Linear(4, 2, rngs=rngs))
+
+    swapped = edropout.nnx.replace_dropouts(model(), scheme="odds")
+    edropout.nnx.set_rate(swapped, 0.9)
+    plain, ours = (make_train(each, *DATA, optax.adam, **SHORT) for each in (model(), swapped))
+    assert last(ours, arm) == pytest.approx(last(plain, arm))

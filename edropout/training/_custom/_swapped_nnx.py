@@ -85,7 +85,7 @@ def _swapped(copy: nnx.Module, dropout: Dropout, example: Any) -> nnx.Module:
         # Changing the class keeps every reference to a shared layer valid.
         object.__setattr__(layer, "__class__", nnx.Dropout)
         del layer.rate  # it may be a variable, which cannot be overwritten with a number
-        layer.rate = nnx.static(dropout.rate)
+        layer.rate = dropout.rate
     if dropout.uses_our_layer:
         options = dropout.keywords(dropout.options)
         if options.get("momentum") is not None and options.get("moments") is None:
