@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 
 _MESSAGE = b"\nStopping, after saving what can be resumed. Press Ctrl-C again to stop sooner.\n"
 
@@ -16,6 +17,7 @@ def acknowledge_interrupts() -> None:
     def listen() -> None:
         while os.read(reader, 1) != bytes([signal.SIGINT]):
             pass
+        time.sleep(0.05)  # just after it signals, a terminal discards pending output
         os.write(2, _MESSAGE)
 
     threading.Thread(target=listen, daemon=True).start()
