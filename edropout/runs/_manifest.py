@@ -79,19 +79,21 @@ def read_stored(path: Path, keys: Iterable[str] = ("kind", "settings")) -> dict[
 
 def stored_setting(folder: Path, name: str) -> Any:
     """The value that a run or study in the folder was started with, or None."""
-    for manifest in (folder / "run.json", folder / "study.json"):
-        if manifest.exists():
-            with reading(manifest):
-                return read_stored(manifest)["settings"].get(name)
+    if manifest := _manifest_in(folder):
+        with reading(manifest):
+            return read_stored(manifest)["settings"].get(name)
     return None
 
 
 def stored_data(folder: Path) -> dict[str, Any] | None:
     """What a run or study in the folder has recorded of its data, if there is one."""
-    for manifest in (folder / "run.json", folder / "study.json"):
-        if manifest.exists():
-            return read_stored(manifest).get("data")
-    return None
+    manifest = _manifest_in(folder)
+    return read_stored(manifest).get("data") if manifest else None
+
+
+def _manifest_in(folder: Path) -> Path | None:
+    manifests = folder / "run.json", folder / "study.json"
+    return next((path for path in manifests if path.exists()), None)
 
 
 def differences_from(

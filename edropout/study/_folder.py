@@ -1,7 +1,7 @@
 """Where a study keeps its design and its runs, and the guards against mixing experiments."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,8 @@ _OUTPUTS = (
     "sets",
     "run.json",
 )
+
+_Run = tuple[Key, RunFolder, Request]
 
 
 def claim_collection(path: Path, settings: dict[str, Any]) -> None:
@@ -73,7 +75,7 @@ class StudyFolder:
 
     def fingerprint(self) -> Fingerprint | None:
         """That of the code which did the work here. None if there is no work, or no record."""
-        if not (self.manifest.exists() and self._arms_with_work(self.described().design)):
+        if not (self.manifest.exists() and _arms_with_work(self._runs(self.described().design))):
             return None
         with reading(self.manifest):
             stored = self._stored()["fingerprint"]
@@ -85,9 +87,10 @@ class StudyFolder:
             return self._with_runs(wanted)
         stored = self.described()
         changes = differences_from(_as_json(stored), _as_json(wanted), wanted.identity.defaults)
-        arms = self._arms_with_work(stored.design)
+        runs = list(self._runs(stored.design))
+        arms = _arms_with_work(runs)
         self._refuse([*changes, *_changes_of_arms(stored.design, wanted.design, arms)])
-        design = wanted.design.added_to(stored.design, self._proven_values(stored.design))
+        design = wanted.design.added_to(stored.design, _proven_values(runs))
         return self._with_runs(replace(wanted, design=design))
 
     def claim(self, wanted: Study, fingerprint: Fingerprint | None = None) -> Study:
@@ -95,7 +98,8 @@ class StudyFolder:
         with locked(self.path, wait=True):
             study = self.joined(wanted)
             if fingerprint and (stored := self.fingerprint()):
-                self._refuse(fingerprint.changes_from(stored, self._arms_with_work(study.design)))
+                arms = _arms_with_work(self._runs(study.design))
+                self._refuse(fingerprint.changes_from(stored, arms))
                 fingerprint = fingerprint.added_to(stored)
             kept = asdict(fingerprint) if fingerprint else self._stored()["fingerprint"]
             content = _as_json(study) | {"fingerprint": kept}
@@ -135,25 +139,12 @@ class StudyFolder:
                 "Undo that to resume it, or choose another folder."
             )
 
-    def _runs(self, design: Design) -> Iterator[tuple[Key, RunFolder, Request]]:
+    def _runs(self, design: Design) -> Iterator[_Run]:
         patterns = (f"{stage}/*/*/{name}.json" for stage in STAGES for name in ("run", "result"))
         paths = {path.parent for pattern in patterns for path in self.path.glob(pattern)}
         for run in map(RunFolder, sorted(paths)):
             request = run.request()
             yield key_of(design, run.path, request), run, request
-
-    def _arms_with_work(self, design: Design) -> set[str]:
-        return {key.arm for key, run, _ in self._runs(design) if run.holds_work}
-
-    def _proven_values(self, design: Design) -> set[tuple[str, Any]]:
-        """The settings' values that have a finished run, and that made no run raise."""
-        finished, suspect = set[tuple[str, Any]](), set[tuple[str, Any]]()
-        for key, run, _ in self._runs(design):
-            if (run.path / "result.json").exists():
-                finished.update(key.point)
-            elif run.failed:
-                suspect.update(key.point)
-        return finished - suspect
 
     def _with_runs(self, study: Study) -> Study:
         results, self._places = {}, Places(self.path)
@@ -166,6 +157,21 @@ class StudyFolder:
                         key = key_of(study.design, run.path, result.request)
                     results[key] = result
         return replace(study, results=results, started=self._places.keys())
+
+
+def _arms_with_work(runs: Iterable[_Run]) -> set[str]:
+    return {key.arm for key, run, _ in runs if run.holds_work}
+
+
+def _proven_values(runs: Iterable[_Run]) -> set[tuple[str, Any]]:
+    """The settings' values that have a finished run, and that made no run raise."""
+    finished, suspect = set[tuple[str, Any]](), set[tuple[str, Any]]()
+    for key, run, _ in runs:
+        if (run.path / "result.json").exists():
+            finished.update(key.point)
+        elif run.failed:
+            suspect.update(key.point)
+    return finished - suspect
 
 
 def _as_json(study: Study) -> dict[str, Any]:
