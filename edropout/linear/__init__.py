@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from edropout.linear._fit import LEARNING_RATES, Fit, fit
+from edropout.linear._fit import Fit, fit
 from edropout.linear._model import LinearModel, load_model
+from edropout.linear._step_sizes import LEARNING_RATES
 
 if TYPE_CHECKING:
     from edropout.linear._classifier import DropoutClassifier

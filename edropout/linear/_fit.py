@@ -1,14 +1,11 @@
 """`fit`: checks the settings, settles the step size and trains."""
 
 import dataclasses
-import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from edropout import theory
 from edropout._arms import LINEAR_ARMS, find_arm
 from edropout._core import check_key
 from edropout._errors import InputError
@@ -27,12 +24,14 @@ from edropout.linear._inputs import (
 )
 from edropout.linear._masks import Masks, plan_masks
 from edropout.linear._model import LinearModel
+from edropout.linear._step_sizes import (
+    GRIDS,
+    best_on_held_out_rows,
+    by_the_theorem,
+    fastest_in_training,
+)
 from edropout.linear._train import Schedule, train
 
-LEARNING_RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
-"""The step sizes that `learning_rate="auto"` tries."""
-
-_VALIDATION_SHARE = 0.2
 _EVALUATIONS_PER_EPOCH = 4
 
 
@@ -44,8 +43,8 @@ class Fit:
         last: the model after the last step.
         average: the mean of the iterates `w_1 ... w_n`, which Theorem 1 is about.
         learning_rate: the step size used.
-        learning_rate_at_edge: whether `"auto"` picked an end of its grid, so that a better step
-            size may lie beyond.
+        learning_rate_at_edge: whether `"auto"` or `"paper"` picked an end of its grid, so that a
+            better step size may lie beyond.
         diverged: whether training stopped at a non-finite loss. The models are then of no use, and
             the curve ends at the last finite point, if there was one.
         features: the `d` used.
@@ -100,8 +99,9 @@ def fit(
             `"data-dependent-bernoulli"` or `"data-dependent-odds"`.
         rate: in [0, 1). It sets `k = (1 - rate) d`, over `rate` for the odds arm; 0 is no dropout.
         epochs: the number of passes over the rows.
-        learning_rate: `eta`; or `"theorem"` for `radius / (B sqrt(n))` over all `n` steps; or
-            `"auto"` for the one of `LEARNING_RATES` that errs least on a held-out fifth of `X`.
+        learning_rate: `eta`, or a way to pick it. `"auto"` takes the one of `LEARNING_RATES` that
+            errs least on a held-out fifth of `X`. `"paper"` takes the one of the paper's grid that
+            converges fastest on `X`. `"theorem"` is `radius / (B sqrt(n))` over all `n` steps.
         radius: for `"theorem"`, the norm of the weights that the bound competes with.
         smoothing: the share of a data-dependent arm's probability that is spread evenly.
         features: `d`. By default the columns that are all zero in `X` do not count.
@@ -126,8 +126,9 @@ def fit(
     require_rate(rate)
     require("smoothing", smoothing, "between 0 and 1", lambda value: 0 <= value <= 1)
     require("radius", radius, "a positive number", is_positive)
-    if learning_rate not in ("auto", "theorem"):
-        require("learning_rate", learning_rate, 'positive, "auto" or "theorem"', is_positive)
+    if learning_rate not in ("auto", "paper", "theorem"):
+        allowed = 'positive, "auto", "paper" or "theorem"'
+        require("learning_rate", learning_rate, allowed, is_positive)
     require("epochs", epochs, "a whole number from 1", is_count)
     evaluations = _EVALUATIONS_PER_EPOCH * epochs if evaluations is None else evaluations
     require("evaluations", evaluations, "a whole number from 1", is_count)
@@ -150,9 +151,11 @@ def fit(
 
     masks = masks_for(data)
     if learning_rate == "auto":
-        step_size = _validate_step_sizes(data.examples, intercept, masks_for, schedule)
+        step_size = best_on_held_out_rows(data.examples, intercept, masks_for, schedule)
+    elif learning_rate == "paper":
+        step_size = fastest_in_training(data, masks, schedule)
     elif learning_rate == "theorem":
-        step_size = _theorem_step_size(data, masks, radius, schedule.epochs)
+        step_size = by_the_theorem(data, masks, radius, schedule.epochs)
     else:
         step_size = float(learning_rate)
 
@@ -163,12 +166,12 @@ def fit(
         weights, offset = fitted if classes.size > 2 else (part[..., 0] for part in fitted)
         return LinearModel(classes, examples.rows.shape[1], data.columns, weights.T, offset)
 
-    edges = (LEARNING_RATES[0], LEARNING_RATES[-1])
+    grid = GRIDS[learning_rate] if learning_rate in ("auto", "paper") else ()
     return Fit(
         last=model(run.last),
         average=model(run.average),
         learning_rate=step_size,
-        learning_rate_at_edge=learning_rate == "auto" and step_size in edges,
+        learning_rate_at_edge=step_size in grid[:1] + grid[-1:],
         diverged=run.diverged,
         features=int(features or used),
         draws=masks.draws,
@@ -192,31 +195,3 @@ def _read_examples(
     labels = as_labels(test[1], "test y", rows.shape[0])
     targets = as_targets(labels, "test y", classes)
     return examples, Examples(rows, targets, np.ones(labels.size), classes.size), classes
-
-
-def _validate_step_sizes(
-    examples: Examples,
-    intercept: bool,
-    masks_for: Callable[[TrainingSet], Masks],
-    schedule: Schedule,
-) -> float:
-    """Return the step size whose averaged iterate errs least on held-out rows; loss breaks ties."""
-    order = np.random.default_rng(schedule.seed).permutation(examples.targets.size)
-    held_out, kept = np.split(order, [max(1, round(_VALIDATION_SHARE * order.size))])
-    data = TrainingSet(examples.take(np.sort(kept)), intercept)
-    validation = examples.take(held_out).on_columns(data.columns)
-    masks, schedule = masks_for(data), dataclasses.replace(schedule, evaluations=1)
-
-    def error_and_loss(step_size: float) -> tuple[float, float]:
-        run = train(data, None, masks, schedule, step_size)
-        if run.diverged:
-            return math.inf, math.inf
-        return validation.loss_and_error(validation.scores(run.average))[::-1]
-
-    return min(LEARNING_RATES, key=error_and_loss)
-
-
-def _theorem_step_size(data: TrainingSet, masks: Masks, radius: float, epochs: int) -> float:
-    # In units of B, whose square may be out of float32's range.
-    step_size = theory.step_size(radius, 1.0, epochs * data.examples.targets.size)
-    return float(step_size) / math.sqrt(data.squared_norm(masks.noise))

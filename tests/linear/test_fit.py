@@ -124,6 +124,17 @@ def test_every_arm_learns(arm):
     assert fitted.curve[-1]["test_error"] < 0.2
 
 
+@pytest.mark.parametrize("scale", [1, 100])
+def test_the_papers_step_size_is_the_fastest_on_the_training_data(scale):
+    X, y = problem()
+    grid = (0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1)
+    curves = [fit(scale * X, y, learning_rate=step).curve for step in grid]
+    best = np.argmin([sum(point["train_error"] for point in curve) for curve in curves])
+    fitted = fit(scale * X, y, learning_rate="paper", test=(scale * X, -y))
+    assert fitted.learning_rate == grid[best]
+    assert fitted.learning_rate_at_edge == (best in (0, 6))
+
+
 def test_arms_share_the_order_and_keys_do_not():
     X, y = problem()
     plain = fit(X, y, dropout="none").last.weights

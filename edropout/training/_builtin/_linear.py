@@ -35,8 +35,8 @@ class LinearSettings:
     learning_rate: float | str = setting(
         "auto",
         "positive",
-        "The step size, or auto (picked on held-out rows), or theorem.",
-        words=("auto", "theorem"),
+        "The step size; or auto (picked on held-out rows), paper (on training rows) or theorem.",
+        words=("auto", "paper", "theorem"),
     )
     radius: float = setting(
         10.0, "positive", "For theorem: the norm of the weights that its bound competes with."
