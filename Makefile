@@ -36,7 +36,9 @@ help reproduce:
 	@echo "make install           only build $(VENV)"
 	@echo "make constraints       refresh the tested versions in constraints.txt"
 	@echo "make reproduce-STUDY   STUDY is one of: $(STUDIES)"
+	@echo "                       it runs the study as published, and then tuned"
 	@echo "                       options: QUICK=1 DATA_DIR=folder OUT=folder ARGS='--seeds 3 --estimate'"
+	@echo "                       with QUICK, OUT or ARGS it runs only the tuned one, or ARGS=--as-published"
 	@echo "Every target takes PYTHON=python3.13, and JAX=installed to keep that Python's own jax."
 
 install: $(VENV)/.installed
@@ -53,6 +55,7 @@ demo: $(VENV)/.installed
 	@$(BIN)/edropout demo $(OUT_FLAG)
 
 $(STUDIES:%=reproduce-%): reproduce-%: $(VENV)/.installed
+	$(if $(ARGS)$(QUICK_FLAG)$(OUT)$(filter svhn,$*),,@$(BIN)/edropout reproduce $* --as-published $(DATA_FLAG))
 	@$(BIN)/edropout reproduce $* $(QUICK_FLAG) $(DATA_FLAG) $(OUT_FLAG) $(ARGS)
 
 test: $(VENV)/.installed-test
@@ -84,6 +87,9 @@ benchmark: $(VENV)/.installed $(TORCH_VENV)/.installed
 record: $(VENV)/.installed
 	$(BIN)/python -m experiments.record_study cifar100 cifar100 $(DATA_FLAG) $(ARGS)
 	$(if $(filter --estimate,$(ARGS)),,$(MAKE) benchmark)
+	for study in cifar100 mnist cifar10 batchnorm; do \
+	    $(BIN)/python -m experiments.record_study $$study $$study --as-published $(DATA_FLAG) $(filter --estimate,$(ARGS)) || exit; \
+	done
 	for study in mnist cifar10 batchnorm svhn; do \
 	    $(BIN)/python -m experiments.record_study $$study $$study $(DATA_FLAG) $(ARGS) || exit; \
 	done

@@ -1,10 +1,11 @@
 """Run a study, and keep its summary and plots under results/NAME.
 
 Usage: python -m experiments.record_study NAME STUDY [flags of `edropout reproduce`]
-NAME is letters, digits and hyphens.
+NAME is letters, digits and hyphens. With --as-published, it goes under results/as-published, and
+the table of claims there is rewritten.
 
-It trains under runs/recorded/NAME. A study of networks also records its finished runs, even when
-it is interrupted. The next command carries on from the recorded runs.
+It trains under runs/recorded/NAME. It also records the finished runs, even when it is
+interrupted, and the next command carries on from those. The tuned linear study records no runs.
 
 Runs on other hardware or data do not belong in that record, so they get one of their own. A GPU or
 TPU adds -gpu or -tpu to NAME. Data that differs from the recorded study's adds a short hash.
@@ -23,13 +24,15 @@ from edropout import data
 from edropout._errors import InputError
 from edropout.cli import main as edropout
 from edropout.cli import prepare_process
-from edropout.paper import report_on
+from edropout.paper import report_on, write_claims
 from experiments import recording
 
 _HASH_DIGITS = 8
 
 
 def record_study(name: str, arguments: list[str]) -> None:
+    as_published = "--as-published" in arguments
+    name = f"as-published/{name}" if as_published else name
     if (own := own_name(name, arguments)) != name:
         print(f"This device or data gets a record of its own, results/{own}.")
     # Not runs/NAME, where the user's own study may have other settings.
@@ -42,8 +45,11 @@ def record_study(name: str, arguments: list[str]) -> None:
     finally:
         if ended or set(recording.finished_runs(out)) != before:
             report_on(out)
-            # A linear study has thousands of runs, and repeating them takes minutes.
-            recording.record_report(own, out, with_runs=not (out / "sets").exists())
+            # The tuned linear study has thousands of runs, and repeating them takes minutes.
+            with_runs = as_published or not (out / "sets").exists()
+            recording.record_report(own, out, with_runs=with_runs)
+            if as_published:
+                write_claims(recording.RESULTS / "as-published")
 
 
 def own_name(name: str, arguments: list[str]) -> str:

@@ -36,7 +36,7 @@ def recorded(name: str) -> dict[str, Any] | None:
 
 
 def finished_runs(study: Path) -> list[Path]:
-    return sorted(result.parent for result in study.glob("*/*/*/result.json"))
+    return sorted(result.parent for result in study.glob("**/*/*/*/result.json"))
 
 
 def copy_finished_runs(source: Path, target: Path) -> None:
@@ -44,6 +44,12 @@ def copy_finished_runs(source: Path, target: Path) -> None:
     if not (source / "study.json").exists():
         return
     target.mkdir(parents=True, exist_ok=True)
+    if not (target / "study.json").exists():
+        shutil.copy(source / "study.json", target)
+    if (source / "sets").exists():
+        for member in (source / "sets").iterdir():
+            copy_finished_runs(member, target / "sets" / member.name)
+        return
     # A run is known by its request, since a new pick renames the final runs.
     present = {_identity(request.parent) for request in target.glob("*/*/*/run.json")}
     for run in finished_runs(source):
@@ -54,8 +60,6 @@ def copy_finished_runs(source: Path, target: Path) -> None:
             copy.mkdir(parents=True)
             for name in _RUN_FILES:
                 shutil.copy(run / name, copy / name)
-    if not (target / "study.json").exists():
-        shutil.copy(source / "study.json", target)
 
 
 def _identity(run: Path) -> str:

@@ -14,6 +14,7 @@ from edropout.cli import _options as options
 from edropout.cli._display import (
     say,
     show_answers,
+    show_claims,
     show_outlook,
     show_plan,
     show_reports,
@@ -38,9 +39,11 @@ from edropout.paper import (
     claim_demo_folder,
     find_recipe,
     find_study,
+    published_studies_in,
     report_on,
     reproductions,
     run_demo_task,
+    write_claims,
 )
 from edropout.runs import CHECKPOINT_SECONDS, Result, RunFolder, with_changes
 from edropout.study import write_curves
@@ -165,6 +168,12 @@ def reproduce(
     quick: Annotated[
         bool, typer.Option("--quick", help="A short trial that is no evidence.")
     ] = False,
+    as_published: Annotated[
+        bool,
+        typer.Option(
+            "--as-published", help="Tune nothing: run the paper's own settings, and our controls."
+        ),
+    ] = False,
     arms: Annotated[str | None, typer.Option(help="The arms to run, with commas.")] = None,
     seeds: Annotated[int | None, typer.Option(help="How many seeds to run, from 0.")] = None,
     seed: Annotated[
@@ -207,8 +216,10 @@ def reproduce(
         "paper_claims": paper_claims or None,
     }
     changes = options.gather_changes(config, flags)
-    plan = find_study(study, quick=quick).changed(changes)
-    out = out or _RUNS / (f"{study}-quick" if quick else study)
+    plan = find_study(study, quick=quick, as_published=as_published)
+    parent = _RUNS / "as-published" if as_published else _RUNS
+    out = out or parent / (f"{study}-quick" if quick else study)
+    plan = plan.as_begun_in(out).changed(changes)
     if isinstance(settings := plan.settings, Settings):
         plan = plan.changed(options.fitting_evaluations(settings, changes, out))
         # Each worker holds the data, and a user's own may fill half of the memory.
@@ -219,12 +230,16 @@ def reproduce(
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument(help="A study's or a run's folder.")],
+    folder: Annotated[
+        Path, typer.Argument(help="A run's folder, a study's, or runs/as-published.")
+    ],
     paper_claims: options.PaperClaims = False,
 ) -> None:
     """Summarise and plot whatever has finished."""
     run = RunFolder(folder)
-    if not run.started:
+    if not run.started and published_studies_in(folder):
+        show_claims(*write_claims(folder))
+    elif not run.started:
         show_reports(*report_on(folder, paper_claims=paper_claims))
     elif result := run.result():
         _conclude(folder, result)
@@ -273,7 +288,8 @@ def _run_study(
     with workers(jobs, on_cpu=on_cpu) as executor:
         for part in reproductions(plan, data_dir, out, shown, interval, claim=not estimate_only):
             show_plan(part)
-            show_outlook(outlook := part.outlook(executor, jobs), on_cpu=on_cpu)
+            outlook = part.outlook(executor, jobs)
+            show_outlook(outlook, on_cpu=on_cpu, is_tuned=not plan.as_published)
             if estimate_only:
                 continue
             # A lone network has a bar of its own.

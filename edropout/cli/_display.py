@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rich import progress
@@ -11,7 +11,7 @@ from rich.console import Console
 from edropout._environment import describe_device
 from edropout.paper import Outlook, Reproduction
 from edropout.runs import Line, Result
-from edropout.study import RULE, Progress, Report, duration
+from edropout.study import RULE, Progress, Report, Section, as_plain_text, duration
 from edropout.training import OnStep
 
 _LOG_WIDTH = 120
@@ -31,12 +31,15 @@ def _console() -> Console:
 def show_plan(part: Reproduction) -> None:
     plan = part.plan
     say(f"Study {plan.name}, data {part.task.data.name}, folder {part.out}")
-    lists = {"Arms": plan.arms, "Step sizes": part.design.grid["learning_rate"]}
-    lists |= {"Rates": part.design.grid["rate"], "Seeds": plan.seeds}
+    lists: dict[str, Iterable[object]] = {"Arms": plan.arms}
+    if not plan.as_published:
+        grid = part.design.grid
+        lists |= {"Step sizes": grid["learning_rate"], "Rates": grid["rate"]}
+    lists["Seeds"] = plan.seeds
     say(" ".join(f"{name}: {', '.join(map(str, values))}." for name, values in lists.items()))
 
 
-def show_outlook(outlook: Outlook, *, on_cpu: bool) -> None:
+def show_outlook(outlook: Outlook, *, on_cpu: bool, is_tuned: bool) -> None:
     if not outlook.runs:
         return
     first = outlook.seconds_to_verdict
@@ -56,9 +59,10 @@ def show_outlook(outlook: Outlook, *, on_cpu: bool) -> None:
             f"({duration(outlook.repeat_seconds)}), and a pick at an edge extends the grid."
         )
     if outlook.seconds > 3600:
+        flags = "--seeds 3, --learning-rates, --no-repeat-ties, --no-extend-grid"
         say(
-            "To shrink it: --arms, --seeds 3, --learning-rates, --no-repeat-ties, "
-            "--no-extend-grid; --quick (QUICK=1) takes minutes. With make, flags go in ARGS."
+            f"To shrink it: --arms, {flags if is_tuned else '--seeds 1'}; --quick (QUICK=1) takes "
+            "minutes. With make, flags go in ARGS."
         )
         say("Ctrl-C is safe: the same command resumes.")
 
@@ -135,6 +139,10 @@ def show_answers(reports: list[Report], files: list[Path]) -> None:
         for line in (*section.answers, *section.verdicts):
             say(line)
     say(f"\nThe plot is {files[-1]}, and the tables and curves are in {files[0]}")
+
+
+def show_claims(section: Section, path: Path) -> None:
+    say(f"{as_plain_text(section)}\n\nWrote {path}")
 
 
 def show_reports(reports: list[Report], files: list[Path]) -> None:

@@ -65,7 +65,8 @@ def _network_cost(task: NetworkTask, arm: str) -> Cost:
     common = setting_up + training + saving * saves
     tuning, final = len(trainer.problem.scored[1]), len(task.data.test.labels)
     # Each arm is compiled for the tuning runs' data, and again for the final runs'.
-    return Cost(2 * (first - setting_up), common + scoring * tuning, common + scoring * final)
+    compiling = (2 if settings.validation else 1) * (first - setting_up)
+    return Cost(compiling, common + scoring * tuning, common + scoring * final)
 
 
 def _linear_cost(task: LinearTask, arm: str) -> Cost:
@@ -74,7 +75,7 @@ def _linear_cost(task: LinearTask, arm: str) -> Cost:
     epoch = replace(
         task.settings,
         dropout=arm,
-        learning_rate=0.01,
+        learning_rate="paper" if task.settings.learning_rate == "paper" else 0.01,
         epochs=1,
         evaluations=-(-evaluations // epochs),
     )

@@ -1,99 +1,33 @@
-"""What each study runs."""
+"""What each study runs: tuned by us, as the paper published it, or as a quick trial."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from edropout import linear
 from edropout._errors import InputError
+from edropout.paper._plan import AS_PUBLISHED, BASELINE, MATCHED, ODDS, Plan, Variant
 from edropout.paper._recipes import RECIPES
-from edropout.runs import with_changes
-from edropout.study import check_seeds
 from edropout.training import LinearSettings, Settings
 
-BASELINE = "standard"
-MATCHED = "standard-matched"
-"""Standard dropout at the rate that is as noisy as the paper's method."""
-
-_LISTS = ("arms", "seeds", "learning_rates", "rates")
-_SWITCHES = ("repeat_ties", "extend_grid", "paper_claims")
-_SET_BY_THE_STUDY = {"dropout": "arms", "learning_rate": "learning_rates", "seed": "seeds"}
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A study: shared settings, and what varies between its runs.
-
-    `settings.validation` is the share held out for tuning. A `quick` study is too small to be
-    evidence. `method` is the arm that the paper's claims are about. Without `rates`, the rate is
-    that of the settings.
-    """
-
-    name: str
-    settings: Settings | LinearSettings
-    method: str
-    arms: tuple[str, ...]
-    learning_rates: tuple[float, ...]
-    seeds: tuple[int, ...] = (0, 1, 2, 3, 4)
-    rates: tuple[float, ...] | None = None
-    quick: bool = False
-    repeat_ties: bool = True
-    extend_grid: bool = True
-    paper_claims: bool = False
-
-    def __post_init__(self) -> None:
-        for name in _SWITCHES:
-            if not isinstance(getattr(self, name), bool):
-                raise InputError(f"{name} must be true or false, not {getattr(self, name)!r}.")
-        for name in _LISTS:
-            values = getattr(self, name)
-            if values == () or any(values.count(value) > 1 for value in values or ()):
-                raise InputError(f"{name} must list at least one value and none twice: {values}.")
-        for arm in self.arms:
-            try:
-                with_changes(self.settings, {"dropout": BASELINE if arm == MATCHED else arm})
-            except InputError as error:
-                raise InputError(f"In arms: {error} A study also takes {MATCHED!r}.") from None
-        for learning_rate in self.learning_rates:
-            with_changes(Settings(), {"learning_rate": learning_rate})
-        for rate in self.rates or ():
-            with_changes(self.settings, {"rate": rate})
-        if not self.settings.validation:
-            raise InputError("A study picks step sizes on held-out data. Set validation above 0.")
-
-    def changed(self, changes: Mapping[str, Any]) -> "Plan":
-        """Apply a user's settings, which may include the plan's own."""
-        for name, instead in _SET_BY_THE_STUDY.items():
-            if name in changes:
-                raise InputError(f"A study sets {name} for each run. Use {instead} instead.")
-        own = {name: _as_tuple(name, changes[name]) for name in _LISTS if name in changes}
-        own |= {name: changes[name] for name in _SWITCHES if name in changes}
-        shared = {name: value for name, value in changes.items() if name not in own}
-        return with_changes(self, own | {"settings": with_changes(self.settings, shared)})
-
-
-def _as_tuple(name: str, value: Any) -> tuple[Any, ...]:
-    """A list as it is; a number of seeds as that many, from 0."""
-    if name == "seeds":
-        return check_seeds(value)
-    return tuple(value) if isinstance(value, list | tuple) else (value,)
+_SAME_STEP = "standard-same-step"
 
 
 def _arms(method: str, *extra: str) -> tuple[str, ...]:
     return ("none", BASELINE, "uniform", method, MATCHED, f"{method}-bernoulli", *extra)
 
 
-def _network_study(recipe: str, learning_rates: tuple[float, ...], *extra_arms: str) -> Plan:
+def _tuned(recipe: str, learning_rates: tuple[float, ...], *extra_arms: str) -> Plan:
     settings = replace(RECIPES[recipe], validation=0.1)
-    return Plan(recipe, settings, "evolutional", _arms("evolutional", *extra_arms), learning_rates)
+    arms = _arms("evolutional", ODDS, *extra_arms)
+    return Plan(recipe, settings, "evolutional", arms, learning_rates, version=2)
 
 
 STUDIES = {
-    "mnist": _network_study("mnist", (0.001, 0.003, 0.01, 0.03)),
-    "svhn": _network_study("svhn", (0.001, 0.003, 0.01, 0.03, 0.1)),
-    "cifar10": _network_study("cifar10", (0.001, 0.003, 0.01, 0.03, 0.1)),
-    "cifar100": _network_study("cifar100", (0.001, 0.005, 0.01, 0.02, 0.04)),
-    "batchnorm": _network_study(
+    "mnist": _tuned("mnist", (0.001, 0.003, 0.01, 0.03)),
+    "svhn": _tuned("svhn", (0.001, 0.003, 0.01, 0.03, 0.1)),
+    "cifar10": _tuned("cifar10", (0.001, 0.003, 0.01, 0.03, 0.1)),
+    "cifar100": _tuned("cifar100", (0.001, 0.005, 0.01, 0.02, 0.04)),
+    "batchnorm": _tuned(
         "batchnorm", (0.001, 0.003, 0.01, 0.03, 0.1), "batchnorm", "batchnorm-dropout"
     ),
     "linear": Plan(
@@ -105,6 +39,63 @@ STUDIES = {
     ),
 }
 
+
+def _published(
+    name: str,
+    settings: Settings | LinearSettings,
+    arms: tuple[str, ...],
+    step_size: float | str,
+    **roles: Any,
+) -> Plan:
+    method, seeds = STUDIES[name].method, (0, 1, 2)
+    return Plan(name + AS_PUBLISHED, settings, method, arms, (step_size,), seeds, **roles)
+
+
+def _at_unequal_steps(
+    recipe: str, standard: float, evolutional: float, *controls: str, **changes: Any
+) -> Plan:
+    """Every arm but the paper's standard dropout has evolutional dropout's step size."""
+    return _published(
+        recipe,
+        replace(RECIPES[recipe], initializer="gaussian", **changes),
+        (BASELINE, "evolutional", _SAME_STEP, *controls),
+        evolutional,
+        control=_SAME_STEP,
+        variants={
+            BASELINE: Variant(BASELINE, {"learning_rate": standard}),
+            _SAME_STEP: Variant(BASELINE),
+        },
+    )
+
+
+PUBLISHED = {
+    "mnist": _at_unequal_steps("mnist", 0.01, 0.1, "none", ODDS, MATCHED, pixel_max=1.0),
+    "cifar10": _at_unequal_steps("cifar10", 0.001, 0.01, steps=15_600),
+    "cifar100": _at_unequal_steps("cifar100", 0.001, 0.01),
+    "batchnorm": _published(
+        "batchnorm",
+        replace(
+            RECIPES["batchnorm"],
+            initializer="gaussian",
+            steps=12_000,
+            batch_size=100,
+            decay_conv=0.0,
+            decay_fc=0.0,
+        ),
+        ("none", "batchnorm-sigmoid", "evolutional", "batchnorm", BASELINE),
+        0.001,
+        baseline="batchnorm-sigmoid",
+        control="batchnorm",
+        variants={"batchnorm-sigmoid": Variant("batchnorm", {"activation": "sigmoid"})},
+    ),
+    "linear": _published(
+        "linear", LinearSettings(learning_rate="paper"), (BASELINE, "data-dependent"), "paper"
+    ),
+}
+"""The comparisons of the paper's first arXiv version, with our controls."""
+
+NO_SVHN = "the paper's first arXiv version has no settings for SVHN"
+
 _QUICK_NETWORK = {"steps": 400, "evaluations": 4, "initializer": "he", "learning_rates": 0.01}
 _QUICK: dict[str, dict[str, Any]] = {
     "mnist": {"steps": 800, "evaluations": 8, "learning_rates": 0.003},
@@ -113,13 +104,24 @@ _QUICK: dict[str, dict[str, Any]] = {
 }
 
 
-def find_study(name: str, *, quick: bool = False) -> Plan:
-    """The named study, or its quick form: the two main arms, one seed and few steps."""
+def find_study(name: str, *, quick: bool = False, as_published: bool = False) -> Plan:
+    """The named study, or its quick form: the main arms, one seed and few steps."""
     if name not in STUDIES:
         raise InputError(f"There is no study {name!r}. Choose from: {', '.join(STUDIES)}.")
-    plan = STUDIES[name]
+    if as_published and name not in PUBLISHED:
+        raise InputError(f"{name} cannot run as published: {NO_SVHN}. Leave out --as-published.")
+    plan = (PUBLISHED if as_published else STUDIES)[name]
     if not quick:
         return plan
-    arms = (BASELINE, plan.method, *(["batchnorm"] if "batchnorm" in plan.arms else []))
+    arms = tuple(dict.fromkeys([*plan.main_arms, *{"batchnorm"}.intersection(plan.arms)]))
     plan = replace(plan, quick=True, arms=arms, seeds=(0,), repeat_ties=False, extend_grid=False)
-    return plan.changed(_QUICK.get(name, _QUICK_NETWORK))
+    changes = dict(_QUICK.get(name, _QUICK_NETWORK))
+    if as_published:
+        del changes["learning_rates"]
+    return plan.changed(changes)
+
+
+def full_plan(identity_name: str) -> Plan | None:
+    """The study that a folder names, at full size."""
+    plans = (*STUDIES.values(), *PUBLISHED.values())
+    return next((plan for plan in plans if plan.name == identity_name), None)

@@ -1,4 +1,4 @@
-"""Running a plan: the two main arms first, and then the others."""
+"""Running a plan: the main arms first, and then the others."""
 
 import functools
 import statistics
@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from edropout import study
 from edropout.data import find_sparse_sets, read_libsvm
-from edropout.paper._claims import CLAIMS, is_the_papers_case, wording_for
 from edropout.paper._cost import cost_of
-from edropout.paper._plans import BASELINE, MATCHED, Plan
+from edropout.paper._plan import MATCHED, Plan
+from edropout.paper._reports import report_type_for
+from edropout.paper._wording import CLAIMS, is_the_papers_case, wording_for
 from edropout.runs import NOISE, Result, Trial, stored_setting
 from edropout.study import Comparison, Key, Progress, Report
 from edropout.training import LinearTask, NetworkTask, Settings, Watch, images_for
@@ -45,10 +46,11 @@ class Reproduction:
         rate: float | str = self.plan.settings.rate
         if MATCHED in self.plan.arms and (self.out / "study.json").exists():
             rate = study.StudyFolder(self.out).described().design.arms.get(MATCHED, rate)
+        self._report_type = report_type_for(self.task.identity)
         whole = self._comparison(self.plan.arms, float(rate))
         self.design, self._left = whole.study.design, whole.runs_left()
         self.task.wording = wording_for(self.task.identity, self.design, self.plan.method)
-        self._main = [arm for arm in (BASELINE, self.plan.method) if arm in self.plan.arms]
+        self._main = self.plan.main_arms
 
     def outlook(self, executor: Executor | None, jobs: int) -> Outlook:
         """Time a few steps, on a worker if there are workers, and count the runs that are left."""
@@ -58,7 +60,7 @@ class Reproduction:
         timed = functools.partial(cost_of, self.task, self.plan.method)
         cost = executor.submit(timed).result() if executor else timed()
 
-        def seconds(arms: list[str]) -> float:
+        def seconds(arms: Sequence[str]) -> float:
             runs = [left[arm] for arm in arms if arm in left]
             tuning, final = sum(n.tuning for n in runs), sum(n.final for n in runs)
             return (
@@ -83,7 +85,7 @@ class Reproduction:
             nonlocal written
             on_run(trial, result)
             if time.monotonic() - written > _REPORT_SECONDS:
-                study.write_report(self.out)
+                study.write_report(self.out, report_type=self._report_type)
                 written = time.monotonic()
 
         def run(comparison: Comparison) -> Report:
@@ -115,16 +117,21 @@ class Reproduction:
     ) -> Comparison:
         plan = self.plan
         papers = plan.paper_claims or is_the_papers_case(self.task.identity)
+        own_settings = {arm: plan.variant(arm).settings for arm in arms}
+        if MATCHED in arms:
+            own_settings[MATCHED] = {"rate": matched_rate}
         design, methods = study.make_design(
-            {arm: self.task.arms[BASELINE if arm == MATCHED else arm] for arm in arms},
+            {arm: self.task.arms[plan.variant(arm).method] for arm in arms},
             {"learning_rate": plan.learning_rates, "rate": plan.rates or (plan.settings.rate,)},
-            arm_settings={MATCHED: {"rate": matched_rate}} if MATCHED in arms else None,
+            arm_settings=own_settings,
             claims=CLAIMS if papers else study.CLAIMS,
-            baseline=BASELINE,
+            baseline=plan.baseline,
             repeat_ties=plan.repeat_ties,
-            extend_grid=plan.extend_grid,
+            extend_grid=plan.extend_grid and not plan.as_published,
         )
-        return Comparison(self.task, design, methods, seeds or plan.seeds, self.out)
+        return Comparison(
+            self.task, design, methods, seeds or plan.seeds, self.out, report_type=self._report_type
+        )
 
 
 def reproductions(
@@ -137,7 +144,7 @@ def reproductions(
     claim: bool,
 ) -> Iterator[Reproduction]:
     """Yield one for each data set, loading one set at a time."""
-    labels = {"study": plan.name, "quick": plan.quick}
+    labels = plan.labels
     if isinstance(plan.settings, Settings):
         settings = plan.settings.on_this_device(stored_setting(out, "dtype"))
         images = images_for(settings, data_dir, out)

@@ -6,18 +6,31 @@ from edropout.study._compare import compare
 from edropout.study._comparison import Comparison, OnRun
 from edropout.study._design import Design, Key
 from edropout.study._execution import TrialError
-from edropout.study._findings import Study
+from edropout.study._findings import NOT_SUPPORTED, SUPPORTED, UNDECIDED, ArmReport, Study, Verdict
 from edropout.study._folder import StudyFolder, claim_collection
 from edropout.study._progress import Progress, duration
 from edropout.study._report import (
     RULE,
+    UNTUNED,
+    Look,
     Report,
+    Section,
+    Table,
+    as_markdown,
+    as_plain_text,
+    claim_label,
+    error_text,
+    estimate_text,
+    saving_text,
+    table_of,
     write_collection,
     write_curves,
     write_gains,
     write_report,
 )
+from edropout.study._rivals import against, judged_by, saving_to_own_least
 from edropout.study._statistics import half_width
+from edropout.study._verdicts import MIN_SEEDS
 
 __all__ = [
     "Column",

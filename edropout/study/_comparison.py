@@ -43,6 +43,7 @@ class Comparison:
     seeds: Sequence[int]
     out: Path | None = None
     version: str | int | None = None
+    report_type: type[Report] = Report
 
     def __post_init__(self) -> None:
         task = self.task
@@ -154,10 +155,12 @@ class Comparison:
 
     def _report(self) -> Report:
         if not self._folder:
-            return Report(self.study)
+            return self.report_type(self.study)
         for key in self.study.started:  # a pick that has come back finds its runs moved aside
             if key.split == "test" and key.arm in self.methods:
                 self._folder.place(self.study.design, key, self._tunings[key.arm].pick)
         # Another job may have dropped values of the grid that had no run yet.
         self._folder.claim(self._wanted)
-        return write_report(self._folder.path, known=self.study.results)
+        return write_report(
+            self._folder.path, known=self.study.results, report_type=self.report_type
+        )

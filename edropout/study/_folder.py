@@ -28,7 +28,7 @@ from edropout.study._findings import Study
 from edropout.study._fingerprints import Fingerprint, fingerprint_from_json
 from edropout.study._places import STAGES, Places, key_of
 
-PLOTS = ("verdict", "curves", "step_sizes", "evolution")
+PLOTS = ("verdict", "training_and_test", "curves", "step_sizes", "evolution")
 GAINS = "gains"
 _OUTPUTS = (
     *(f"summary.{kind}" for kind in ("md", "json", "csv")),

@@ -11,6 +11,7 @@ import numpy as np
 from edropout.study._statistics import Interval, interval
 
 TARGET_SHARE = 0.95
+_NEAR_THE_LEAST = 1e-4
 
 
 class Curve(NamedTuple):
@@ -80,6 +81,11 @@ def first_step_at(curve: Curve, target: float) -> float | None:
     """The first evaluation at or under the target, even if it is a lone dip."""
     scored = () if curve.diverged else zip(curve.steps, curve.errors, strict=True)
     return next((step for step, error in scored if error <= target), None)
+
+
+def first_step_near_least(curve: Curve, target: float) -> float | None:
+    """The first evaluation within 0.0001 of the run's own least error, whatever the target."""
+    return first_step_at(curve, min(curve.errors, default=0) + _NEAR_THE_LEAST + 1e-12)
 
 
 def step_saving(

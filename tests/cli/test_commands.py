@@ -120,6 +120,25 @@ def test_reproduce_linear_on_the_users_files(edropout, tmp_path):
     assert (tuning["test_error"], tuning["trained_on"], tuning["scored_on"]) == (None, 128, 32)
 
 
+def test_the_tuned_linear_study_is_the_control_of_the_published_one(edropout, tmp_path):
+    (tmp_path / "data").mkdir()
+    write_sparse(tmp_path / "data/toy.train", 200, 0)
+    command = "reproduce linear --data-dir data --epochs 1"
+    assert "As published, data-dependent ends at" in edropout(f"{command} --as-published")
+    assert (tmp_path / "runs/as-published/linear/sets/toy/training_and_test.png").exists()
+
+    def last_cell():
+        edropout("report runs/as-published")
+        lines = (tmp_path / "runs/as-published/claims.md").read_text().splitlines()
+        (row,) = (line for line in lines if line.startswith("| linear on toy | better | 3 |"))
+        return row.split("|")[-2].strip()
+
+    assert last_cell() == "not run"
+    edropout(f"{command} --seeds 3 --arms standard,data-dependent --learning-rates 0.1,1")
+    (tuned,) = read(tmp_path / "runs/linear/summary.json")["studies"]
+    assert last_cell() == tuned["verdicts"]["better"]["verdict"]
+
+
 def test_the_papers_claims_go_to_other_data_only_when_asked(edropout, tmp_path):
     (tmp_path / "data").mkdir()
     write_sparse(tmp_path / "data/toy.train", 200, 0)

@@ -3,7 +3,9 @@
 import io
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,10 +22,26 @@ OTHERS = ("#009E73", "#E69F00", "#56B4E9", "#CC79A7", "#000000", "#B8A000")
 Curves = Mapping[str, tuple[list[float], np.ndarray] | None]
 
 
+@dataclass(frozen=True)
+class Pen:
+    """How an arm is drawn, and what the legend calls it."""
+
+    colour: str
+    label: str
+    dashed: bool = False
+
+    @property
+    def style(self) -> Literal["--", "-"]:
+        return "--" if self.dashed else "-"
+
+
+Pens = Mapping[str, Pen]
+
+
 def draw_bands(
     axes: Axes,
     curves: Curves,
-    colours: dict[str, str],
+    pens: Pens,
     label: str,
     scale: float = 1,
     second_half: bool = False,
@@ -34,9 +52,10 @@ def draw_bands(
             first = (len(curve[0]) - 1) // 2 if second_half else 0
             steps, rows = curve[0][first:], scale * curve[1][:, first:]
             mean, spread = rows.mean(0), rows.std(0, ddof=int(len(rows) > 1))
-            axes.plot(steps, mean, ".-", ms=3, color=colours[name])
+            pen = pens[name]
+            axes.plot(steps, mean, marker=".", ms=3, ls=pen.style, color=pen.colour)
             band = np.maximum(mean - spread, min(rows.min(), 0)), mean + spread
-            axes.fill_between(steps, *band, color=colours[name], alpha=0.15, lw=0)
+            axes.fill_between(steps, *band, color=pen.colour, alpha=0.15, lw=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     label_axes(axes, "Step", label)
 
@@ -47,11 +66,12 @@ def label_axes(axes: Axes, across: str, up: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def save(figure: Figure, title: str, colours: dict[str, str], stem: Path) -> Path:
+def save(figure: Figure, title: str, pens: Pens, stem: Path) -> Path:
     figure.suptitle(title.encode(errors="replace").decode())
-    handles = [Line2D([], [], color=colour) for colour in colours.values()]
-    columns = min(5, max(1, int(10 * figure.get_figwidth()) // (max(map(len, colours)) + 4)))
-    figure.legend(handles, list(colours), loc="outside lower center", ncols=columns, frameon=False)
+    handles = [Line2D([], [], color=pen.colour, ls=pen.style) for pen in pens.values()]
+    labels = [pen.label for pen in pens.values()]
+    columns = min(5, max(1, int(10 * figure.get_figwidth()) // (max(map(len, labels)) + 4)))
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
     for kind in ("pdf", "png"):
         buffer = io.BytesIO()
         with warnings.catch_warnings():

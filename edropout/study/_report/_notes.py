@@ -15,6 +15,7 @@ RULE = (
     "over paired seeds. Better means a lower final test error, relative to the baseline's. Faster "
     "means fewer steps to reach the target and stay there."
 )
+UNTUNED = "Nothing was tuned, so all this holds only at the given settings."
 
 
 def notes(study: Study, arms: Arms) -> list[str]:
@@ -76,7 +77,7 @@ def _last_lines(study: Study) -> Iterator[dict[str, object]]:
 def _on_the_tuning(study: Study, arms: Arms) -> Iterator[str]:
     design = study.design
     if all(len(values) == 1 for values in design.grid.values()):
-        yield "Nothing was tuned, so all this holds only at the given settings."
+        yield UNTUNED
     elif not design.repeat_ties and any(arm.tuning.pick for arm in arms.values()):
         yield "Each pick rests on one seed, since near-ties were neither repeated nor checked."
     for setting, values in design.inherited.items():

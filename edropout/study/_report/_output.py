@@ -25,6 +25,7 @@ def write_report(
     claims: Mapping[str, float] | None = None,
     wording: Wording | None = None,
     known: Mapping[Key, Result] | None = None,
+    report_type: type[Report] = Report,
 ) -> Report:
     """Report on whatever has finished in the folder.
 
@@ -38,7 +39,7 @@ def write_report(
         study = StudyFolder(path).read()
         study.results.update(known or {})
         design = study.design if claims is None else replace(study.design, claims=claims)
-        report = Report(replace(study, design=design, wording=wording or study.wording))
+        report = report_type(replace(study, design=design, wording=wording or study.wording))
         report.files = plot_study(report, path)
         summaries = _write(path, summarize(report), [report], report.rows())
         report.files = summaries + report.files

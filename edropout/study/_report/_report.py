@@ -1,12 +1,21 @@
 """What `compare` returns."""
 
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from edropout.study._analysis import analyse
 from edropout.study._findings import Study
 from edropout.study._report._formats import as_html, as_plain_text
 from edropout.study._report._text import Section, describe
+
+
+class Look(NamedTuple):
+    """Which figures a report has, what their legends call each arm, and which arms are dashed."""
+
+    plots: tuple[str, ...] = ("verdict", "curves", "step_sizes", "evolution")
+    labels: Mapping[str, str] = {}
+    dashed: Collection[str] = ()
 
 
 class Report:
@@ -68,6 +77,10 @@ class Report:
     @property
     def section(self) -> Section:
         return describe(self.study, self.arms)
+
+    @property
+    def look(self) -> Look:
+        return Look()
 
     def __repr__(self) -> str:
         return as_plain_text(self.section)

@@ -64,7 +64,7 @@ def describe(study: Study, arms: Arms) -> Section:
             for claim, found in arm.verdicts.items()
             if not study.wording.withheld
         ],
-        tables=[_table(caption, rows) for caption, rows in tables.items() if rows],
+        tables=[table_of(caption, rows) for caption, rows in tables.items() if rows],
         notes=notes(study, arms),
     )
 
@@ -124,6 +124,7 @@ def _seconds_text(steps: float, runs: tuple[Result, ...], bound: str = "") -> st
     return f"{bound}{seconds:{',.0f' if seconds >= 10 else '.2g'}}"
 
 
-def _table(caption: str, rows: list[Row]) -> Table:
+def table_of(caption: str, rows: list[Row]) -> Table:
+    """Columns that hold nothing but dashes are left out."""
     header = [name for name in rows[0] if any(row[name] != "-" for row in rows)]
     return Table(caption, header, [[row[name] for name in header] for row in rows])

@@ -11,13 +11,13 @@ from matplotlib.figure import Figure
 from edropout.study._design import ordered
 from edropout.study._findings import ArmReport
 from edropout.study._report._cells import error_label, scale_of, setting_label, value_text
-from edropout.study._report._drawing import label_axes
+from edropout.study._report._drawing import Pens, label_axes
 from edropout.study._report._report import Report
 
 _MOST_TICKS = 12
 
 
-def tuning_figure(report: Report, colours: dict[str, str]) -> Figure | None:
+def tuning_figure(report: Report, pens: Pens) -> Figure | None:
     """A row for each tuned setting: all of its values, and a close-up of the best."""
     arms = [arm for arm in report.arms.values() if arm.tuning.tried]
     tuned = {
@@ -29,7 +29,7 @@ def tuning_figure(report: Report, colours: dict[str, str]) -> Figure | None:
         return None
     figure = Figure(figsize=(11, 0.8 + 3.4 * len(tuned)), layout="constrained")
     for setting, row in zip(tuned, figure.subplots(len(tuned), 2, squeeze=False), strict=True):
-        _draw_setting(report, setting, tuned[setting], colours, *row)
+        _draw_setting(report, setting, tuned[setting], pens, *row)
         others = ", at the best other settings" if len(tuned) > 1 else ""
         row[0].set_title(f"Circles are picked{others}. Crosses diverged.", fontsize=10)
         row[1].set_title("Close up", fontsize=10)
@@ -40,7 +40,7 @@ def _draw_setting(
     report: Report,
     setting: str,
     arms: list[ArmReport],
-    colours: dict[str, str],
+    pens: Pens,
     whole: Axes,
     close_up: Axes,
 ) -> None:
@@ -49,7 +49,7 @@ def _draw_setting(
     place_of = {value: place for place, value in enumerate(values)}
     best = []
     for row, arm in enumerate(arms):
-        found, colour = _final_errors(arm, setting), colours[arm.name]
+        found, colour = _final_errors(arm, setting), pens[arm.name].colour
         own = sorted(found, key=place_of.__getitem__)
         places = np.array([place_of[value] for value in own])
         errors = scale_of(metrics) * np.array([found[value] for value in own])

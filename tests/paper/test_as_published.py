@@ -1,0 +1,176 @@
+"""The paper's own comparisons: their settings, and their two verdicts on each claim."""
+
+import json
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edropout._errors import InputError
+from edropout.paper import PUBLISHED, RECIPES, Reproduction, find_study, report_on, write_claims
+from edropout.study import Progress, against, saving_to_own_least
+from edropout.training import NetworkTask
+from tests.training.tiny import images
+
+STEPS = np.arange(1, 41) * 390
+
+
+class MadeUp(NetworkTask):
+    """Each arm's error falls from 0.99 to its own floor, at its own pace."""
+
+    def __call__(self, trial):
+        self.seen[trial.arm] = self.settings_for(trial)
+        floor, pace = self.curves[trial.arm]
+        floor *= 1 + 0.004 * np.random.default_rng([trial.seed, len(trial.arm)]).normal()
+        for step in STEPS:
+            error = floor + (0.99 - floor) * np.exp(-step / pace)
+            line = {"test_error": error, "test_loss": error**2, "train_error": error / 2}
+            yield {"step": step, "noise": 4.0, **line}
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.setattr("edropout.study._report._figures.plot_study", lambda report, folder: [])
+
+    def run(name, curves, **changes):
+        plan = find_study(name, as_published=True).changed({"arms": list(curves), **changes})
+        data = images(shape=(32, 32, 3))
+        data = replace(data, provenance={**data.provenance, "name": plan.settings.dataset})
+        task = MadeUp(plan.settings, data, plan.labels)
+        task.curves, task.seen = curves, {}
+        part = Reproduction(plan, task, tmp_path / name)
+        *_, report = part.run(None, lambda *_: None, lambda: Progress(shown=False))
+        return report, task.seen
+
+    return run
+
+
+def verdicts(report):
+    return {
+        found.text: (found.as_published.verdict, found.equal_treatment.verdict)
+        for found in report.findings
+    }
+
+
+def cifar(control, method=(0.5, 500)):
+    return {"standard": (0.7, 4000), "evolutional": method, "standard-same-step": control}
+
+
+def test_a_gain_that_is_all_step_size_holds_only_as_published(run):
+    report, seen = run("cifar100", cifar(control=(0.48, 400)))
+    claims = "over 10% better", "over 50% faster", "allows a larger step size"
+    assert verdicts(report) == dict.fromkeys(claims, ("supported", "not supported"))
+    recipe = replace(RECIPES["cifar100"], seed=2)
+    assert seen == {
+        "standard": replace(recipe, dropout="standard", learning_rate=0.001),
+        "evolutional": replace(recipe, dropout="evolutional", learning_rate=0.01),
+        "standard-same-step": replace(recipe, dropout="standard", learning_rate=0.01),
+    }
+
+
+def test_a_real_gain_holds_under_equal_treatment_too(run):
+    report, _ = run("cifar100", cifar(control=(0.65, 3000)))
+    assert set(verdicts(report).values()) == {("supported", "supported")}
+
+
+def test_a_control_that_diverges_shows_only_that_the_step_size_is_allowed(run):
+    found = verdicts(run("cifar100", cifar(control=(np.nan, 1)))[0])
+    assert found["allows a larger step size"] == ("supported", "supported")
+    assert found["over 10% better"] == ("supported", "too little evidence")
+
+
+def test_two_seeds_give_no_verdict(run):
+    report, _ = run("cifar100", cifar(control=(np.nan, 1)), seeds=2)
+    assert set(verdicts(report).values()) == {("too little evidence",) * 2}
+    assert "it takes 3 paired seeds, and the study has 2" in str(report)
+
+
+def test_batch_norm_has_sigmoids_and_its_control_has_not(run):
+    curves = {"batchnorm-sigmoid": (0.4, 3000), "evolutional": (0.3, 900), "batchnorm": (0.2, 300)}
+    report, seen = run("batchnorm", curves)
+    assert [each.activation for each in seen.values()] == ["sigmoid", "relu", "relu"]
+    assert {(each.learning_rate, each.batch_size) for each in seen.values()} == {(0.001, 100)}
+    assert verdicts(report) == dict.fromkeys(("faster", "better"), ("supported", "not supported"))
+
+
+def test_the_matched_control_has_the_methods_noise_and_step_size(run):
+    _, seen = run("mnist", {"evolutional": (0.1, 500), "standard-matched": (0.1, 500)})
+    matched = seen["standard-matched"]
+    assert (matched.rate, matched.learning_rate, matched.pixel_max) == (0.75, 0.1, 1)
+
+
+def test_the_papers_speed_counts_to_each_runs_own_least(run):
+    report, _ = run("cifar100", cifar(control=(0.9, 100)), seeds=1)
+    # The excess over the floor is 0.49 exp(-t / 500), and the control's is 0.09 exp(-t / 100).
+    own = STEPS[500 * np.log(0.49 / 1e-4) <= STEPS][0]
+    control = STEPS[100 * np.log(0.09 / 1e-4) <= STEPS][0]
+    saving = saving_to_own_least(against(report.study, "evolutional", "standard-same-step"))
+    assert saving.mean == pytest.approx(1 - own / control)
+
+
+def test_the_folder_rebuilds_its_report_and_the_table_has_every_claim(run, tmp_path):
+    report, _ = run("cifar100", cifar(control=(0.48, 400)))
+    written = report.files[0].read_text()
+    report_on(tmp_path / "cifar100")
+    assert report.files[0].read_text() == written
+
+    section, path = write_claims(tmp_path)
+    rows = section.tables[0].rows
+    assert {row[0] for row in rows} == {*PUBLISHED, "svhn"}
+    assert ["batchnorm", "better", "0", "not run", "not run"] in rows
+    assert "| cifar100 | over 10% better | 3 | supported | not supported |" in path.read_text()
+
+
+@pytest.mark.parametrize(
+    "changes", [{"learning_rates": [1]}, {"rates": [0.1]}, {"validation": 0.1}]
+)
+def test_a_study_as_published_cannot_be_tuned(changes):
+    with pytest.raises(InputError, match="leave out --as-published"):
+        find_study("mnist", as_published=True).changed(changes)
+
+
+def test_svhn_has_no_published_settings():
+    with pytest.raises(InputError, match="no settings for SVHN"):
+        find_study("svhn", as_published=True)
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_the_quick_form_keeps_the_papers_step_sizes(name):
+    quick = find_study(name, quick=True, as_published=True)
+    assert quick.learning_rates == PUBLISHED[name].learning_rates
+    assert quick.arms == PUBLISHED[name].main_arms
+
+
+def test_only_a_new_folder_gains_the_odds_arm(tmp_path):
+    plan = find_study("mnist")
+
+    def arms_with(labels):
+        manifest = {"format": 3, "kind": "network study", "settings": labels}
+        (tmp_path / "study.json").write_text(json.dumps(manifest))
+        return set(plan.as_begun_in(tmp_path).arms)
+
+    assert "evolutional-odds" in plan.as_begun_in(tmp_path).arms
+    assert arms_with(plan.labels) == set(plan.arms)
+    assert arms_with({"study": "mnist", "quick": False}) == set(plan.arms) - {"evolutional-odds"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "published"),
+    [
+        ("reproduce-mnist", [True, False]),
+        ("reproduce-mnist DATA_DIR=here QUICK=0", [True, False]),
+        ("reproduce-mnist QUICK=1", [False]),
+        ("reproduce-mnist OUT=there", [False]),
+        ("reproduce-mnist ARGS=--estimate", [False]),
+        ("reproduce-svhn", [False]),
+    ],
+)
+def test_a_bare_target_runs_the_study_as_published_first(arguments, published):
+    command = ["make", "--dry-run", "ACCELERATOR=cpu", "ARGS=", *arguments.split()]
+    root = Path(__file__).parents[2]
+    lines = subprocess.check_output(command, cwd=root, text=True).splitlines()
+    commands = [line for line in lines if "edropout reproduce" in line]
+    assert ["--as-published" in line for line in commands] == published
+    assert all(("--data-dir 'here'" in line) == ("DATA_DIR" in arguments) for line in commands)
