@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from edropout import evolutional_dropout, sample_mask, second_moments
-from edropout._core import _layer
+from edropout._core import _layer, _moments
 from tests.oracles import SCHEMES, assert_follows, assert_mean, batch, expected_counts
 
 KEY = jax.random.key(0)
@@ -215,3 +215,15 @@ def test_float64(layer):
         assert y.dtype == sample_mask(KEY, np.ones(3), 2, **layer.keywords).dtype == np.float64
         assert_mean(np.asarray(y) / x, 1)
         assert layer(KEY, batch(4, 8)).dtype == np.float32
+
+
+@pytest.mark.parametrize("odd_one", [0, 1e-30, 1e-21, 1e-10, 1e10, 1e19, 1e30])
+@pytest.mark.parametrize("padded", [False, True])
+def test_one_feature_of_another_scale_is_measured_like_the_rest(odd_one, padded):
+    x = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32) * np.float32(
+        [1, 0, odd_one]
+    )
+    rows = 4 if padded else 6
+    where = np.arange(6)[:, None] < rows if padded else None
+    found = jax.jit(lambda x: _moments.root_mean_squares(x, (1,), where, None))(x)
+    np.testing.assert_allclose(found, np.sqrt((x[:rows].astype(float) ** 2).mean(0)), 1e-6)

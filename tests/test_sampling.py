@@ -138,3 +138,10 @@ def test_concrete_probabilities_work_inside_jit():
     probs = jnp.array([1.0, 0.0])
     for given in (probs, np.asarray(probs), [1, 0]):
         assert jax.jit(lambda key, p=given: sample_mask(key, p, 2))(KEY).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("features", [2**16, 2**16 + 1])
+def test_the_last_of_many_features_gets_its_own_draws(features):
+    probs = np.zeros(features)
+    probs[-1] = 1
+    assert sample_counts(KEY, probs, 5, (2,))[:, -1].tolist() == [5, 5]

@@ -19,6 +19,9 @@ from edropout._core._types import Axes, Scalar
 # decay at momentum 0.99, the square of one entry of 1e20 would rule for 8,000 batches.
 _SPOILT_FROM = 1e6
 
+# Between these, a mean of plain squares has lost nothing to underflow or overflow.
+_LEAST_SAFE_MOMENT, _LARGEST_SAFE_MOMENT = 1e-20, 1e20
+
 
 def second_moments(
     x: ArrayLike,
@@ -117,6 +120,31 @@ def root_mean_squares(
     x: Array, features: tuple[int, ...], where: Array | None, axis_name: Hashable | None
 ) -> Array:
     """Return `sqrt(second_moments(x))` at any scale of `x`, with non-finite entries as zeros."""
+    at_any_scale = functools.partial(_rescaled_roots, features, axis_name)
+    if axis_name is not None:
+        return at_any_scale(x, where)
+
+    def in_one_pass_if_safe(x: Array, where: Array | None) -> Array:
+        moments = second_moments(lax.optimization_barrier(x), feature_axes=features, where=where)
+        in_range = (moments > _LEAST_SAFE_MOMENT) & (moments < _LARGEST_SAFE_MOMENT)
+
+        def the_others_are_silent() -> Array:
+            peaks = magnitudes(x).max(_example_axes(x, features), initial=0)
+            return jnp.all(in_range | (peaks == 0) & (moments == 0))
+
+        all_in_range = in_range.all()
+        is_safe = lax.cond(all_in_range, lambda: all_in_range, the_others_are_silent)
+        return lax.cond(is_safe, lambda: jnp.sqrt(moments), lambda: at_any_scale(x, where))
+
+    # On a GPU, a branch waits for the host.
+    x = lax.stop_gradient(x)
+    return lax.platform_dependent(x, where, cpu=in_one_pass_if_safe, default=at_any_scale)
+
+
+def _rescaled_roots(
+    features: tuple[int, ...], axis_name: Hashable | None, x: Array, where: Array | None
+) -> Array:
+    """Divide each feature by its peak before squaring it, which takes a second pass over `x`."""
     sizes, _ = _finite_magnitudes(x, where)
     examples = _example_axes(x, features)
     peak = sizes.max(examples, keepdims=True, initial=0)

@@ -80,16 +80,18 @@ def count_by_alias(table: Array, features: int, tickets: Array) -> Array:
     """Count each feature's tickets with a look-up and a scatter, which suits CPUs."""
     *examples, k = tickets.shape
     size, left_over = divmod(k, _ROUNDS)
+    # Narrow numbers halve the memory that the scatter walks through.
+    owner_type = jnp.uint16 if features <= 2**16 else jnp.int32
+    owners = computed_once(lambda *arrays: _owners(*arrays).astype(owner_type), table, tickets)
 
     def count_round(number: Array, counts: Array) -> Array:
         start = left_over + number * size
-        part = lax.dynamic_slice_in_dim(tickets, start, size, -1, allow_negative_indices=False)
-        return _tally(counts, _owners(table, part))
+        part = lax.dynamic_slice_in_dim(owners, start, size, -1, allow_negative_indices=False)
+        return _tally(counts, part)
 
-    # Narrow counters halve the memory that the scatter walks through.
     counts = jnp.zeros_like(tickets, jnp.uint16 if k < 2**16 else jnp.int32, (*examples, features))
     if left_over:
-        counts = _tally(counts, _owners(table, tickets[..., :left_over]))
+        counts = _tally(counts, owners[..., :left_over])
     return lax.fori_loop(0, _ROUNDS, count_round, counts) if size else counts
 
 
@@ -98,7 +100,7 @@ def _owners(table: Array, tickets: Array) -> Array:
     offset_bits = TICKET_BITS - cell_bits
     cell, offset = tickets >> offset_bits, tickets & jnp.uint32(2**offset_bits - 1)
     entry = _look_up(table, cell)
-    return jnp.where(offset < entry >> cell_bits, cell, entry & (table.size - 1)).astype(jnp.int32)
+    return jnp.where(offset < entry >> cell_bits, cell, entry & (table.size - 1))
 
 
 def alias_table(shares: Array) -> Array:
@@ -172,4 +174,4 @@ def _tally(counts: Array, owners: Array) -> Array:
         pairs = zip(arrays, batched, strict=True)
         return closed(*(a if has_axis else lax.broadcast(a, [size]) for a, has_axis in pairs)), True
 
-    return closed(counts, owners)
+    return closed(counts, owners.astype(jnp.int32))
