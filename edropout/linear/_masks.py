@@ -31,20 +31,23 @@ class Masks:
     draws: float
     noise: float
 
-    def apply(self, rng: np.random.Generator, rows: Rows) -> np.ndarray:
-        """Return the stored values of `rows`, each row times a fresh mask."""
+    def means_at(self, rows: Rows) -> np.ndarray:
+        """Return the expected counts, laid out to go with the stored values of `rows`."""
+        if self.scheme is None or isinstance(rows, np.ndarray):
+            return self.means
+        return self.means.take(rows.indices, mode="wrap")  # the quickest mode
+
+    def apply(self, rng: np.random.Generator, rows: Rows, means: np.ndarray) -> np.ndarray:
+        """Return the stored values of `rows` times fresh masks, given `means_at(rows)`."""
         values = rows if isinstance(rows, np.ndarray) else rows.data
         if self.scheme is None:
             return values
         if isinstance(rows, np.ndarray):
-            means = self.means
             counts = _uniform_at_non_zeros(rng, rows) < means
+        elif self.scheme == "multinomial":
+            counts = sample_row_counts(rng, means, rows.indptr, int(self.draws))
         else:
-            means = self.means.take(rows.indices, mode="wrap")  # the quickest mode
-            if self.scheme == "multinomial":
-                counts = sample_row_counts(rng, means, rows.indptr, int(self.draws))
-            else:
-                counts = rng.random(means.size) < means
+            counts = rng.random(means.size) < means
         masked = values * counts
         masked /= means
         return masked

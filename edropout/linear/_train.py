@@ -92,11 +92,14 @@ def _visit(
 ) -> None:
     """Step through `order`.
 
-    Rows and masks do not depend on the weights, so a thread for each works a block ahead.
+    Rows and masks do not depend on the weights, so a thread for each works a block ahead. The
+    masks' thread is the slowest, so the others do all that needs no random number.
     """
-    taken = _one_ahead(map(examples.take, descent.blocks(order)))
-    for block in _one_ahead(descent.pack(part, masks.apply(rng, part.rows)) for part in taken):
-        descent.advance(block)
+    parts = map(examples.take, descent.blocks(order))
+    taken = _one_ahead((part, masks.means_at(part.rows)) for part in parts)
+    masked = _one_ahead((part, masks.apply(rng, part.rows, means)) for part, means in taken)
+    for part, values in masked:
+        descent.advance(descent.pack(part, values))
 
 
 def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:

@@ -258,7 +258,7 @@ def test_seeds_rates_and_arms_share_one_program(compilations):
         ({"epochs": 0}, "epochs must be"),
         ({"epochs": 1.5}, "epochs must be"),
         ({"evaluations": 0}, "evaluations must be"),
-        ({"learning_rate": "fast"}, '"auto" or "theorem"'),
+        ({"learning_rate": "fast"}, '"auto", "paper" or "theorem"'),
         ({"learning_rate": -1}, "learning_rate must be"),
         ({"smoothing": 2}, "smoothing must be"),
         ({"features": 2}, "from 3 "),

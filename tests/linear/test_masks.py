@@ -18,7 +18,7 @@ DATA = TrainingSet(Examples(sparse.csr_array([SCALES, -SCALES]), np.arange(2), n
 def test_masks_are_unbiased_and_as_noisy_as_stated(arm, features, smoothing):
     masks = plan_masks(LINEAR_ARMS[arm], DATA, features, 0.5, smoothing)
     rows = sparse.csr_array(np.tile(SCALES, (100_000, 1)))
-    masked = masks.apply(np.random.default_rng(0), rows).reshape(rows.shape)
+    masked = masks.apply(np.random.default_rng(0), rows, masks.means_at(rows)).reshape(rows.shape)
     standard_error = masked.std(axis=0) / np.sqrt(len(masked))
     assert (abs(masked.mean(axis=0) - SCALES) <= 4.5 * standard_error + 1e-9).all()
     assert (masked**2).sum(axis=1).mean() / (SCALES**2).sum() == pytest.approx(masks.noise, 0.02)
@@ -53,7 +53,7 @@ def test_the_odds_arm_has_its_closed_form(rate, features):
 def test_the_odds_arm_keeps_features_independently():
     masks = plan_masks(LINEAR_ARMS["data-dependent-odds"], DATA, 8, 0.3, 0.0)
     rows = sparse.csr_array(np.ones((100_000, 8)))
-    masked = masks.apply(np.random.default_rng(0), rows).reshape(rows.shape)
+    masked = masks.apply(np.random.default_rng(0), rows, masks.means_at(rows)).reshape(rows.shape)
     variances = SCALES.mean() * 0.3 / 0.7 / SCALES
     np.testing.assert_allclose(masked.var(axis=0), variances, rtol=0.05)
     np.testing.assert_allclose(np.corrcoef(masked.T), np.eye(8), atol=0.015)
