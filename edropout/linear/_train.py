@@ -3,10 +3,9 @@
 import itertools
 import math
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from edropout.linear._examples import Coefficients, Examples, TrainingSet
 from edropout.linear._masks import Masks
 from edropout.linear._sgd import Descent
 
-Item = TypeVar("Item")
+_BLOCKS_AHEAD = 2
 
 
 @dataclass(frozen=True)
@@ -92,24 +91,23 @@ def _visit(
 ) -> None:
     """Step through `order`.
 
-    Rows and masks do not depend on the weights, so a thread for each works a block ahead. The
-    masks' thread is the slowest, so the others do all that needs no random number.
+    Masks do not depend on the weights, so a second thread draws them ahead. That is half of the
+    work. A third thread was slower on two cores.
     """
-    parts = map(examples.take, descent.blocks(order))
-    taken = _one_ahead((part, masks.means_at(part.rows)) for part in parts)
-    masked = _one_ahead((part, masks.apply(rng, part.rows, means)) for part, means in taken)
-    for part, values in masked:
-        descent.advance(descent.pack(part, values))
+    waiting: deque[tuple[Examples, Future[np.ndarray]]] = deque()
 
+    def take_the_oldest_block() -> None:
+        part, masked = waiting.popleft()
+        descent.advance(descent.pack(part, masked.result()))
 
-def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """Yield the items, while another thread works out the next."""
     with ThreadPoolExecutor(1, initializer=np.seterr, initargs=("ignore",)) as worker:
-        item = next(items, None)
-        while item is not None:
-            coming = worker.submit(lambda: next(items, None))
-            yield item
-            item = coming.result()
+        for part in map(examples.take, descent.blocks(order)):
+            masked = worker.submit(masks.apply, rng, part.rows, masks.means_at(part.rows))
+            waiting.append((part, masked))
+            if len(waiting) > _BLOCKS_AHEAD:
+                take_the_oldest_block()
+        while waiting:
+            take_the_oldest_block()
 
 
 def _stretches(steps: int, evaluations: int) -> list[int]:

@@ -3,7 +3,7 @@
     python -m experiments.benchmarks.linear
 
 The epoch is our masks and steps. The whole call adds checks, set-up and one evaluation. Both are
-divided by scikit-learn's whole call for one epoch. It uses one thread, and we use three.
+divided by scikit-learn's whole call for one epoch. It uses one thread, and we use two.
 """
 
 import functools
