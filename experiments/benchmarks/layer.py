@@ -132,7 +132,7 @@ def measure_scaling(layer: Layer, rounds: int) -> dict[str, dict[str, float]]:
 
 
 def plot(rows: list[dict[str, Any]]) -> Figure:
-    figure = Figure(figsize=(11, 3.8), layout="constrained")
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
     for axes, direction in zip(figure.subplots(1, 2, sharey=True), PASSES, strict=True):
         own = [row for row in rows if row["pass"] == direction]
         for place, name in enumerate((*OURS, STOCK)):
@@ -150,7 +150,7 @@ def plot(rows: list[dict[str, Any]]) -> Figure:
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("Time over Flax's Dropout")
     figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
     )
     figure.suptitle(f"The whole layer at rate 0.5, on {describe_device()}")
     return figure
