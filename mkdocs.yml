@@ -17,12 +17,14 @@ nav:
       - Run a study: studies.md
       - The protocol: protocol.md
   - Reproduce the paper:
+      - The paper's studies: reproducing.md
       - Command line: command-line.md
       - Networks: networks.md
       - Image data: data.md
       - Theory: theory.md
   - Results:
-      - What we measured: results.md
+      - The paper, and where it helps: results.md
+      - Memory and speed: benchmarks.md
   - Reference:
       - API and guarantees: api.md
       - edropout: api/edropout.md

@@ -20,6 +20,8 @@ _NOTES = (
     VERSION,
     ANY_GAIN,
     RULE_ON_THE_STEP_SIZE,
+    "The paper's linear models use real-sim, news20 and RCV1, of about 20,000 examples or more "
+    "each. A smaller set here is a sample or a stand-in.",
 )
 _Row = dict[str, str]
 
