@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 def test_the_notebook_runs_beside_a_clone(tmp_path):
     clone = tmp_path / "edropout"
     shutil.copytree(ROOT / "experiments/results/cifar100", clone / "experiments/results/cifar100")
+    shutil.copy(ROOT / "experiments/results/headline.png", clone / "experiments/results")
     shutil.copy(ROOT / "pyproject.toml", clone)
     write_cifar100(tmp_path / "drive/data", train=16, test=8)
     options = ["--quick", "--steps", "2", "--batch-size", "8"]

@@ -1,4 +1,4 @@
-"""The published CIFAR-100 verdict follows from the recorded runs."""
+"""The published verdicts follow from the recorded runs."""
 
 import json
 import shutil
@@ -22,6 +22,19 @@ def test_the_recorded_runs_rebuild_the_summary(tmp_path):
     cli.main(["report", str(tmp_path / "copy")])
     for name in ("summary.md", "summary.csv"):
         assert (tmp_path / "copy" / name).read_text() == (STUDY / name).read_text()
+
+
+def test_the_runs_as_published_rebuild_their_summaries_and_the_claims(tmp_path):
+    recorded, copy = RESULTS / "as-published", tmp_path / "as-published"
+    shutil.copytree(recorded, copy, ignore=shutil.ignore_patterns("summary.*", "claims.md"))
+    shutil.copytree(RESULTS / "linear", tmp_path / "linear")  # the linear study's control
+    summaries = sorted(path.relative_to(recorded) for path in recorded.glob("*/summary.md"))
+    assert summaries
+    for summary in summaries:
+        cli.main(["report", str(copy / summary.parent)])
+    cli.main(["report", str(copy)])
+    for page in (*summaries, "claims.md"):
+        assert (copy / page).read_text() == (recorded / page).read_text()
 
 
 def test_the_gain_is_that_of_a_paired_t_test():
