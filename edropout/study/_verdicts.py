@@ -62,7 +62,11 @@ def outcome_of(study: Study, arm: ArmReport, baseline: ArmReport | None) -> Outc
         return Outcome(NO_DIFFERENCE, f"{span} lies within {100 * margin:g}% of zero")
     if low <= 0 <= high:
         needed = seeds_to_settle(arm.gains, margin, study.metrics.test_share)
-        return Outcome(UNCLEAR, f"{span} includes zero", needed and needed - len(arm.pairs))
+        if needed:
+            return Outcome(UNCLEAR, f"{span} includes zero", needed - len(arm.pairs))
+        shared = study.metrics.test_share
+        why = "all seeds share the luck of one data set" if shared else "the seeds differ too much"
+        return Outcome(UNCLEAR, f"{span} includes zero, and {why}")
     won = low > 0
     reason = f"{span} lies {'above' if won else 'below'} zero"
     if doubt := _edge_doubt(study.design, baseline if won else arm):

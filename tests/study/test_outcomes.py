@@ -58,7 +58,7 @@ def test_the_seeds_that_it_asks_for_do_settle_it():
 
 def test_seeds_cannot_average_out_the_luck_of_the_data():
     report = compare(with_gains((0.1, -0.04), test_share=0.4), arms=TWO, seeds=4)
-    assert "More seeds cannot settle it" in str(report)
+    assert "share the luck of one data set. More seeds cannot settle it" in str(report)
 
 
 def test_a_model_that_ignores_its_dropout_is_no_tie():

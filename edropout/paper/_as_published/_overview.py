@@ -17,6 +17,7 @@ _NOTES = (
     "A claim is against standard dropout, or in batchnorm against batch norm.",
     "Equal treatment gives standard dropout the method's step size, and gives batch norm ReLUs. "
     "For linear models it is the tuned study of the same data.",
+    "The tuned network studies are another test of these claims, and have reports of their own.",
     VERSION,
     ANY_GAIN,
     RULE_ON_THE_STEP_SIZE,

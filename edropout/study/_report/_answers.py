@@ -69,7 +69,7 @@ def _on_outcome(study: Study, arm: ArmReport) -> str:
         remedy = f"Run at least {found.more_seeds} more."
     elif found.more_seeds:
         seeds = "seed" if found.more_seeds == 1 else "seeds"
-        remedy = f"About {found.more_seeds} more {seeds} would settle it."
+        remedy = f"About {found.more_seeds} more {seeds} would settle it, if the gain holds."
     else:
         remedy = "More seeds cannot settle it."
     return f"It is unclear whether {arm.name} is better than {baseline}: {found.reason}. {remedy}"
