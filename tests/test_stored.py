@@ -47,7 +47,7 @@ def test_an_unfinished_study_ends_as_the_release_ends_it(format_1, monkeypatch):
     def watch(label, length):
         return contextlib.nullcontext(lambda step, line: steps.append(step))
 
-    plan = STUDIES["batchnorm"].changed(small | varied)
+    plan = STUDIES["batchnorm"].as_begun_in(out).changed(small | varied)
     (part,) = reproductions(plan, None, out, watch, 60, claim=True)
     (report,) = part.run(None, lambda trial, _: trials.append(trial), lambda: Progress(shown=False))
     # Both picks lie at the edge, and stay there.
