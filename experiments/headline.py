@@ -5,11 +5,11 @@
 It shows the paper's two step sizes, and standard dropout at the larger one.
 """
 
-import json
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from edropout.runs import RunFolder
 from experiments.recording import RESULTS
 
 
@@ -32,7 +32,7 @@ LINES = (
 def curve(line: Line) -> tuple[list[int], list[float]]:
     """The steps, and the validation error at each in percent."""
     run = RESULTS / "cifar100" / "tuning" / line.arm / f"step-{line.step_size}"
-    points = [json.loads(text) for text in (run / "metrics.jsonl").read_text().splitlines()]
+    points = RunFolder(run).metrics()
     return [p["step"] for p in points], [100 * p["validation_error"] for p in points]
 
 
