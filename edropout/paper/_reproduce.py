@@ -46,8 +46,11 @@ class Reproduction:
         rate: float | str = self.plan.settings.rate
         if MATCHED in self.plan.arms and (self.out / "study.json").exists():
             rate = study.StudyFolder(self.out).described().design.arms.get(MATCHED, rate)
+        self._matched_rate = float(rate)
         self._report_type = report_type_for(self.task.identity)
-        whole = self._comparison(self.plan.arms, float(rate))
+        self._begun: set[str] = set()
+        whole = self._comparison(self.plan.arms)
+        self._begun = {key.arm for key in whole.study.started}
         self.design, self._left = whole.study.design, whole.runs_left()
         self.task.wording = wording_for(self.task.identity, self.design, self.plan.method)
         self._main = self.plan.main_arms
@@ -91,16 +94,16 @@ class Reproduction:
         def run(comparison: Comparison) -> Report:
             return comparison.run(executor, and_report, progress())
 
-        rate, report = plan.settings.rate, None
+        report = None
         if self._main:
-            yield (report := run(self._comparison(self._main, rate)))
+            yield (report := run(self._comparison(self._main)))
         if MATCHED in plan.arms:
             if report is None or (noise := self._noise_of_method(report)) is None:
-                noise = self._noise_of_method(run(self._comparison([plan.method], rate, seeds=[0])))
+                noise = self._noise_of_method(run(self._comparison([plan.method], seeds=[0])))
             # If the method diverged at once, there is no noise to match.
-            rate = round(min(max(1 - 1 / noise, 0.0), _MAX_MATCHED_RATE), 3) if noise else rate
+            self._matched_rate = _rate_with_noise(noise) if noise else plan.settings.rate
         if set(plan.arms) - set(self._main):
-            yield run(self._comparison(plan.arms, rate))
+            yield run(self._comparison(plan.arms))
 
     def _noise_of_method(self, report: Report) -> float | None:
         """In its first run at its pick, which every job agrees on. None if that is still to do."""
@@ -112,16 +115,16 @@ class Reproduction:
             return None
         return statistics.fmean(line[NOISE.key] for line in run.metrics) if run.metrics else 0.0
 
-    def _comparison(
-        self, arms: Sequence[str], matched_rate: float, seeds: Sequence[int] | None = None
-    ) -> Comparison:
+    def _comparison(self, arms: Sequence[str], seeds: Sequence[int] | None = None) -> Comparison:
+        """It runs these arms. Its design also has those whose runs are already in the folder."""
         plan = self.plan
         papers = plan.paper_claims or is_the_papers_case(self.task.identity)
-        own_settings = {arm: plan.variant(arm).settings for arm in arms}
-        if MATCHED in arms:
-            own_settings[MATCHED] = {"rate": matched_rate}
+        named = [*arms, *(arm for arm in plan.arms if arm in self._begun and arm not in arms)]
+        own_settings = {arm: plan.variant(arm).settings for arm in named}
+        if MATCHED in named:
+            own_settings[MATCHED] = {"rate": self._matched_rate}
         design, methods = study.make_design(
-            {arm: self.task.arms[plan.variant(arm).method] for arm in arms},
+            {arm: self.task.arms[plan.variant(arm).method] for arm in named},
             {"learning_rate": plan.learning_rates, "rate": plan.rates or (plan.settings.rate,)},
             arm_settings=own_settings,
             claims=CLAIMS if papers else study.CLAIMS,
@@ -129,9 +132,15 @@ class Reproduction:
             repeat_ties=plan.repeat_ties,
             extend_grid=plan.extend_grid and not plan.as_published,
         )
+        to_run = {arm: methods[arm] for arm in arms}
         return Comparison(
-            self.task, design, methods, seeds or plan.seeds, self.out, report_type=self._report_type
+            self.task, design, to_run, seeds or plan.seeds, self.out, report_type=self._report_type
         )
+
+
+def _rate_with_noise(noise: float) -> float:
+    """The rate at which standard dropout is that noisy."""
+    return round(min(max(1 - 1 / noise, 0.0), _MAX_MATCHED_RATE), 3)
 
 
 def reproductions(

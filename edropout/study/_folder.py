@@ -26,7 +26,7 @@ from edropout.study._arguments import design_from_json
 from edropout.study._design import TUNED, Design, Key, Point
 from edropout.study._findings import Study
 from edropout.study._fingerprints import Fingerprint, fingerprint_from_json
-from edropout.study._places import STAGES, Places, key_of
+from edropout.study._places import STAGES, Places, arm_of, key_of
 
 PLOTS = ("verdict", "training_and_test", "curves", "step_sizes", "evolution")
 GAINS = "gains"
@@ -50,7 +50,7 @@ def claim_collection(path: Path, settings: dict[str, Any]) -> None:
 class StudyFolder:
     """`study.json`, and run folders under `tuning/ARM/` and `final/ARM/`.
 
-    A folder may start with runs that were made on their own. They must fit the study.
+    Runs that were made on their own may be put here at any time. They must fit the study.
     """
 
     def __init__(self, path: Path) -> None:
@@ -75,7 +75,7 @@ class StudyFolder:
 
     def fingerprint(self) -> Fingerprint | None:
         """That of the code which did the work here. None if there is no work, or no record."""
-        if not (self.manifest.exists() and _arms_with_work(self._runs(self.described().design))):
+        if not (self.manifest.exists() and _arms_with_work(self._runs_of(self.described().design))):
             return None
         with reading(self.manifest):
             stored = self._stored()["fingerprint"]
@@ -87,7 +87,7 @@ class StudyFolder:
             return self._with_runs(wanted)
         stored = self.described()
         changes = differences_from(_as_json(stored), _as_json(wanted), wanted.identity.defaults)
-        runs = list(self._runs(stored.design))
+        runs = list(self._runs_of(stored.design))
         arms = _arms_with_work(runs)
         self._refuse([*changes, *_changes_of_arms(stored.design, wanted.design, arms)])
         design = wanted.design.added_to(stored.design, _proven_values(runs))
@@ -98,7 +98,7 @@ class StudyFolder:
         with locked(self.path, wait=True):
             study = self.joined(wanted)
             if fingerprint and (stored := self.fingerprint()):
-                arms = _arms_with_work(self._runs(study.design))
+                arms = _arms_with_work(self._runs_of(study.design))
                 self._refuse(fingerprint.changes_from(stored, arms))
                 fingerprint = fingerprint.added_to(stored)
             kept = asdict(fingerprint) if fingerprint else self._stored()["fingerprint"]
@@ -139,16 +139,17 @@ class StudyFolder:
                 "Undo that to resume it, or choose another folder."
             )
 
-    def _runs(self, design: Design) -> Iterator[_Run]:
+    def _run_paths(self) -> list[Path]:
         patterns = (f"{stage}/*/*/{name}.json" for stage in STAGES for name in ("run", "result"))
-        paths = {path.parent for pattern in patterns for path in self.path.glob(pattern)}
-        for run in map(RunFolder, sorted(paths)):
-            request = run.request()
-            yield key_of(design, run.path, request), run, request
+        return sorted({path.parent for pattern in patterns for path in self.path.glob(pattern)})
+
+    def _runs_of(self, design: Design) -> Iterator[_Run]:
+        """Only those of the design's arms, since an arm's runs may arrive before the arm."""
+        return _read_runs(design, (path for path in self._run_paths() if arm_of(design, path)))
 
     def _with_runs(self, study: Study) -> Study:
         results, self._places = {}, Places(self.path)
-        for key, run, request in self._runs(study.design):
+        for key, run, request in _read_runs(study.design, self._run_paths()):
             _refuse_stranger(study, run.path, key, request)
             if key not in results:
                 self._places.note(key, run.path)
@@ -157,6 +158,12 @@ class StudyFolder:
                         key = key_of(study.design, run.path, result.request)
                     results[key] = result
         return replace(study, results=results, started=self._places.keys())
+
+
+def _read_runs(design: Design, paths: Iterable[Path]) -> Iterator[_Run]:
+    for run in map(RunFolder, paths):
+        request = run.request()
+        yield key_of(design, run.path, request), run, request
 
 
 def _arms_with_work(runs: Iterable[_Run]) -> set[str]:

@@ -49,10 +49,14 @@ class Places:
         return home
 
 
+def arm_of(design: Design, path: Path) -> str | None:
+    """The arm whose folder holds the run at `path`, if the design has it."""
+    return next((arm for arm in design.arms if _as_name(arm) == path.parent.name), None)
+
+
 def key_of(design: Design, path: Path, request: Request) -> Key:
     """The key of the run that lies at `path`."""
-    arm = next((arm for arm in design.arms if _as_name(arm) == path.parent.name), None)
-    if arm is None:
+    if (arm := arm_of(design, path)) is None:
         raise InputError(
             f"{path} is a run of {path.parent.name!r}, which is no arm of this study. Move it "
             "away, or add the arm first."

@@ -1,6 +1,7 @@
 """The paper's own comparisons: their settings, and their two verdicts on each claim."""
 
 import json
+import shutil
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -99,6 +100,19 @@ def test_the_matched_control_has_the_methods_noise_and_step_size(run):
     _, seen = run("mnist", {"evolutional": (0.1, 500), "standard-matched": (0.1, 500)})
     matched = seen["standard-matched"]
     assert (matched.rate, matched.learning_rate, matched.pixel_max) == (0.75, 0.1, 1)
+
+
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_runs_of_any_arm_can_be_copied_in(run, tmp_path, has_begun):
+    curves = dict.fromkeys(PUBLISHED["mnist"].arms, (0.1, 500))
+    whole, _ = run("mnist", curves, seeds=1)
+    elsewhere = (tmp_path / "mnist").rename(tmp_path / "elsewhere")
+    if has_begun:
+        run("mnist", {"standard": curves["standard"]}, seeds=1)
+    shutil.copytree(elsewhere / "final", tmp_path / "mnist/final", dirs_exist_ok=True)
+    report, trained = run("mnist", curves, seeds=1)
+    assert trained == {}
+    assert report.rows() == whole.rows()
 
 
 def test_the_papers_speed_counts_to_each_runs_own_least(run):

@@ -48,6 +48,19 @@ def test_a_new_pick_takes_over_the_final_folders_and_the_old_runs_stay(tmp_path)
     assert [run.result().request.settings["learning_rate"] for run in runs] == [0.2, 0.1]
 
 
+def test_runs_from_elsewhere_count_once_their_arm_is_added(tmp_path):
+    here, elsewhere = tmp_path / "here", tmp_path / "elsewhere"
+    added(here)
+    added(elsewhere, arms=["none"])
+    for stage in ("tuning", "final"):
+        shutil.copytree(elsewhere / stage, here / stage, dirs_exist_ok=True)
+    with pytest.raises(ValueError, match=r"'none', which is no arm of this study.*add the arm"):
+        added(here)
+    trials, report = added(here, arms=["none"])
+    assert trials == []
+    assert list(report.arms["none"].finals) == [0, 1, 2]
+
+
 def test_finished_runs_outlive_a_failure(tmp_path):
     def train(trial):
         yield from plain(trial)
