@@ -51,7 +51,7 @@ def copy_finished_runs(source: Path, target: Path) -> None:
             copy_finished_runs(member, target / "sets" / member.name)
         return
     # A run is known by its request, since a new pick renames the final runs.
-    present = {_identity(request.parent) for request in target.glob("*/*/*/run.json")}
+    present = set(map(_identity, finished_runs(target)))
     for run in finished_runs(source):
         if _identity(run) not in present:
             copy = target / run.relative_to(source)

@@ -11,7 +11,7 @@ from rich.console import Console
 from edropout._environment import describe_device
 from edropout.paper import Outlook, Reproduction
 from edropout.runs import Line, Result
-from edropout.study import RULE, Progress, Report, Section, as_plain_text, duration
+from edropout.study import Progress, Report, Section, as_plain_text, duration
 from edropout.training import OnStep
 
 _LOG_WIDTH = 120
@@ -149,7 +149,7 @@ def show_reports(reports: list[Report], files: list[Path]) -> None:
     for report in reports:
         say(f"\n{report}")
     if not all(report.study.wording.withheld for report in reports):
-        _console().print(f"\n{RULE}", style="dim")
+        _console().print(f"\n{reports[0].section.rule}", style="dim")
     say("")
     for path in files:
         say(f"Wrote {path}")

@@ -12,7 +12,8 @@ from edropout.paper._perceptron import (
     principal_components,
 )
 from edropout.paper._plan import Plan
-from edropout.paper._plans import PUBLISHED, STUDIES, find_study
+from edropout.paper._plans import STUDIES, find_study
+from edropout.paper._published import PUBLISHED
 from edropout.paper._recipes import RECIPES, find_recipe
 from edropout.paper._reports import report_on
 from edropout.paper._reproduce import Outlook, Reproduction, reproductions

@@ -1,15 +1,14 @@
-"""What each study runs: tuned by us, as the paper published it, or as a quick trial."""
+"""The studies that we tune, and the quick form of any study."""
 
 from dataclasses import replace
 from typing import Any
 
 from edropout import linear
 from edropout._errors import InputError
-from edropout.paper._plan import AS_PUBLISHED, BASELINE, MATCHED, ODDS, Plan, Variant
+from edropout.paper._plan import BASELINE, MATCHED, ODDS, Plan
+from edropout.paper._published import NO_SVHN, PUBLISHED
 from edropout.paper._recipes import RECIPES
-from edropout.training import LinearSettings, Settings
-
-_SAME_STEP = "standard-same-step"
+from edropout.training import LinearSettings
 
 
 def _arms(method: str, *extra: str) -> tuple[str, ...]:
@@ -39,63 +38,6 @@ STUDIES = {
     ),
 }
 
-
-def _published(
-    name: str,
-    settings: Settings | LinearSettings,
-    arms: tuple[str, ...],
-    step_size: float | str,
-    **roles: Any,
-) -> Plan:
-    method, seeds = STUDIES[name].method, (0, 1, 2)
-    return Plan(name + AS_PUBLISHED, settings, method, arms, (step_size,), seeds, **roles)
-
-
-def _at_unequal_steps(
-    recipe: str, standard: float, evolutional: float, *controls: str, **changes: Any
-) -> Plan:
-    """Every arm but the paper's standard dropout has evolutional dropout's step size."""
-    return _published(
-        recipe,
-        replace(RECIPES[recipe], initializer="gaussian", **changes),
-        (BASELINE, "evolutional", _SAME_STEP, *controls),
-        evolutional,
-        control=_SAME_STEP,
-        variants={
-            BASELINE: Variant(BASELINE, {"learning_rate": standard}),
-            _SAME_STEP: Variant(BASELINE),
-        },
-    )
-
-
-PUBLISHED = {
-    "mnist": _at_unequal_steps("mnist", 0.01, 0.1, "none", ODDS, MATCHED, pixel_max=1.0),
-    "cifar10": _at_unequal_steps("cifar10", 0.001, 0.01, steps=15_600),
-    "cifar100": _at_unequal_steps("cifar100", 0.001, 0.01),
-    "batchnorm": _published(
-        "batchnorm",
-        replace(
-            RECIPES["batchnorm"],
-            initializer="gaussian",
-            steps=12_000,
-            batch_size=100,
-            decay_conv=0.0,
-            decay_fc=0.0,
-        ),
-        ("none", "batchnorm-sigmoid", "evolutional", "batchnorm", BASELINE),
-        0.001,
-        baseline="batchnorm-sigmoid",
-        control="batchnorm",
-        variants={"batchnorm-sigmoid": Variant("batchnorm", {"activation": "sigmoid"})},
-    ),
-    "linear": _published(
-        "linear", LinearSettings(learning_rate="paper"), (BASELINE, "data-dependent"), "paper"
-    ),
-}
-"""The comparisons of the paper's first arXiv version, with our controls."""
-
-NO_SVHN = "the paper's first arXiv version has no settings for SVHN"
-
 _QUICK_NETWORK = {"steps": 400, "evaluations": 4, "initializer": "he", "learning_rates": 0.01}
 _QUICK: dict[str, dict[str, Any]] = {
     "mnist": {"steps": 800, "evaluations": 8, "learning_rates": 0.003},
@@ -110,7 +52,7 @@ def find_study(name: str, *, quick: bool = False, as_published: bool = False) ->
         raise InputError(f"There is no study {name!r}. Choose from: {', '.join(STUDIES)}.")
     if as_published and name not in PUBLISHED:
         raise InputError(f"{name} cannot run as published: {NO_SVHN}. Leave out --as-published.")
-    plan = (PUBLISHED if as_published else STUDIES)[name]
+    plan = PUBLISHED[name] if as_published else STUDIES[name]
     if not quick:
         return plan
     arms = tuple(dict.fromkeys([*plan.main_arms, *{"batchnorm"}.intersection(plan.arms)]))

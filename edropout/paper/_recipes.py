@@ -8,7 +8,7 @@ from edropout.training import Settings
 _LOCAL_NETWORK = Settings(image_size=32, bias_factor=2.0, decay_local=0.004, decay_fc=0.004)
 
 RECIPES = {
-    # At step size 0.01 evolutional dropout silences every unit partway through the run.
+    # With these pixels, up to 255, evolutional dropout silences every unit at step size 0.01.
     "mnist": Settings(learning_rate=0.003, shift=2),
     "svhn": replace(
         _LOCAL_NETWORK, network="svhn", dataset="svhn", steps=22_880, initializer="he", shift=2

@@ -23,6 +23,17 @@ def is_the_papers_case(identity: Identity) -> bool:
     return short_name(identity) == identity.data["name"] == "cifar100"
 
 
+def changes_from_the_full_study(identity: Identity) -> str:
+    """The settings that are not the study's usual ones. The text is empty if there are none."""
+    plan = full_plan(identity.settings["study"])
+    usual = vars(plan.settings) if plan else {}
+    return ", ".join(
+        f"{name} = {value}"
+        for name, value in identity.settings.items()
+        if usual.get(name, value) not in (value, "auto")
+    )
+
+
 def wording_for(identity: Identity, design: Design, method: str | None) -> Wording:
     """Give a study of ours its title and notes, and withhold the verdict of a weak one."""
     settings, data, is_network = identity.settings, identity.data, identity.kind == NetworkTask.kind
@@ -34,10 +45,8 @@ def wording_for(identity: Identity, design: Design, method: str | None) -> Wordi
     elif data.get("complete") is False:
         notes.append("The data is a subset of the published set.")
     notes.append(f"One test example is {100 / data['test_size']:.2g} points of error.")
-    plan = full_plan(settings["study"])
-    usual = vars(plan.settings) if plan and not settings["quick"] else {}
-    if changes := [f"{k} = {v}" for k, v in settings.items() if usual.get(k, v) not in (v, "auto")]:
-        notes.append(f"Changed from the full study: {', '.join(changes)}.")
+    if changes := changes_from_the_full_study(identity):
+        notes.append(f"Changed from the full study: {changes}.")
     if design.claims == CLAIMS:
         asked = "" if is_the_papers_case(identity) else ", and were asked of this data"
         notes.append(f"The two claims are the paper's about CIFAR-100{asked}.")

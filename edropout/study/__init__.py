@@ -10,7 +10,7 @@ from edropout.study._findings import NOT_SUPPORTED, SUPPORTED, UNDECIDED, ArmRep
 from edropout.study._folder import StudyFolder, claim_collection
 from edropout.study._progress import Progress, duration
 from edropout.study._report import (
-    RULE,
+    RULE_WITHOUT_TUNING,
     UNTUNED,
     Look,
     Report,
@@ -22,13 +22,14 @@ from edropout.study._report import (
     error_text,
     estimate_text,
     saving_text,
+    speed_note,
     table_of,
     write_collection,
     write_curves,
     write_gains,
     write_report,
 )
-from edropout.study._rivals import against, judged_by, saving_to_own_least
+from edropout.study._rivals import against, gain_in_least_error, judged_by, saving_to_own_least
 from edropout.study._statistics import half_width
 from edropout.study._verdicts import MIN_SEEDS
 

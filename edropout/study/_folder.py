@@ -50,7 +50,7 @@ def claim_collection(path: Path, settings: dict[str, Any]) -> None:
 class StudyFolder:
     """`study.json`, and run folders under `tuning/ARM/` and `final/ARM/`.
 
-    Runs that were made on their own may be put here at any time. They must fit the study.
+    Runs that were made on their own may be put here between calls. They must fit the study.
     """
 
     def __init__(self, path: Path) -> None:

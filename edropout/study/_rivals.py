@@ -6,6 +6,7 @@ from dataclasses import replace
 from edropout.study._analysis import analyse
 from edropout.study._findings import ArmReport, Study
 from edropout.study._speed import Saving, final_error, first_step_near_least, step_saving
+from edropout.study._statistics import Interval, interval, relative_gains
 
 
 def against(
@@ -26,6 +27,15 @@ def judged_by(study: Study, key: str) -> Study | None:
         for name, run in study.results.items()
     }
     return replace(study, metrics=metrics, results=results)
+
+
+def gain_in_least_error(arm: ArmReport) -> Interval | None:
+    """The gain, if each run counts with the least error that it ever had."""
+    if not arm.pairs or any(run.diverged for pair in arm.pairs for run in pair):
+        return None
+    own, theirs = ([min(run.errors) for run in side] for side in zip(*arm.pairs, strict=True))
+    gains = relative_gains(own, theirs)
+    return interval(gains, 0.0) if gains else None
 
 
 def saving_to_own_least(arm: ArmReport) -> Saving | None:

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import re
 import shutil
@@ -127,6 +128,17 @@ def test_an_interrupted_study_is_recorded_and_the_users_own_is_left_alone(monkey
         record_made_up(monkeypatch, interrupted_at(1), (0.01, 0.1))
     assert read(recording.RESULTS / "made-up/summary.json")["arms"]["standard"]["seeds"] == [0]
     assert [path.read_text() for path in Path("runs/made-up").iterdir()] == ["mine"]
+
+
+def test_a_recorded_run_is_not_redone_where_it_was_only_begun(monkeypatch, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        record_made_up(monkeypatch, interrupted_at(1), (0.01, 0.1))
+    (tmp_path / "other").mkdir()
+    with contextlib.chdir(tmp_path / "other"):
+        record_made_up(monkeypatch, plain, (0.01, 0.1))
+    arm = record_made_up(monkeypatch, counted := Counted(), (0.01, 0.1))
+    assert counted.trials == []
+    assert (arm["seeds"], arm["unfinished"]) == ([0, 1], 0)
 
 
 def test_recording_goes_on_after_the_pick_has_changed(monkeypatch):

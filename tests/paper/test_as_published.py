@@ -11,7 +11,7 @@ import pytest
 
 from edropout._errors import InputError
 from edropout.paper import PUBLISHED, RECIPES, Reproduction, find_study, report_on, write_claims
-from edropout.study import Progress, against, saving_to_own_least
+from edropout.study import Progress, against, gain_in_least_error, saving_to_own_least
 from edropout.training import NetworkTask
 from tests.training.tiny import images
 
@@ -35,13 +35,13 @@ class MadeUp(NetworkTask):
 def run(tmp_path, monkeypatch):
     monkeypatch.setattr("edropout.study._report._figures.plot_study", lambda report, folder: [])
 
-    def run(name, curves, **changes):
+    def run(name, curves, folder=None, **changes):
         plan = find_study(name, as_published=True).changed({"arms": list(curves), **changes})
         data = images(shape=(32, 32, 3))
         data = replace(data, provenance={**data.provenance, "name": plan.settings.dataset})
         task = MadeUp(plan.settings, data, plan.labels)
         task.curves, task.seen = curves, {}
-        part = Reproduction(plan, task, tmp_path / name)
+        part = Reproduction(plan, task, tmp_path / (folder or name))
         *_, report = part.run(None, lambda *_: None, lambda: Progress(shown=False))
         return report, task.seen
 
@@ -88,12 +88,61 @@ def test_two_seeds_give_no_verdict(run):
     assert "it takes 3 paired seeds, and the study has 2" in str(report)
 
 
+def test_the_verdict_as_published_does_not_wait_for_the_control(run, tmp_path):
+    curves = cifar(control=(0.48, 400))
+    run("cifar100", curves, seeds=1)
+    report, _ = run("cifar100", {arm: curves[arm] for arm in ("standard", "evolutional")})
+    text = " ".join(str(report).split())
+    assert 'As published, the claim "over 10% better": supported' in text
+    assert "no verdict under equal treatment: it takes 3 paired seeds, and the study has 1" in text
+    row = ["cifar100", "over 10% better", "3 (control: 1)", "supported", "too little evidence"]
+    assert row in write_claims(tmp_path)[0].tables[0].rows
+
+
+def test_the_headline_compares_errors_of_the_same_seeds(run):
+    curves = cifar(control=(0.48, 400))
+    run("cifar100", curves, seeds=1)
+    report, _ = run("cifar100", {arm: curves[arm] for arm in ("standard", "evolutional")})
+    method, control = (report.arms[arm].errors for arm in ("evolutional", "standard-same-step"))
+    headline = report.section.answers[0]
+    assert f"evolutional at 0.01 ends at {np.mean([*method.values()]):.2%} test error" in headline
+    assert f"There it ends at {control[0]:.2%}, and evolutional ends at {method[0]:.2%}" in headline
+
+
+def test_a_diverged_run_is_named_and_never_averaged(run):
+    run("cifar100", cifar(control=(np.nan, 1), method=(np.nan, 1)), seeds=1)
+    report, _ = run("cifar100", cifar(control=(np.nan, 1)))
+    headline = report.section.answers[0]
+    assert "evolutional at 0.01 diverges on 1 of 3 seeds" in headline
+    assert "standard-same-step, diverges on 3 of 3 seeds" in headline
+    assert report.findings[-1].equal_treatment.reason == "1 of its runs diverged"
+
+
+def test_the_papers_gain_is_in_the_least_errors(run):
+    # With a floor above its start, the control's error only rises.
+    report, _ = run("cifar100", cifar(control=(1.1, 400)), seeds=1)
+    arm = against(report.study, "evolutional", "standard-same-step")
+    ((own, control),) = arm.pairs
+    assert control.errors[0] < control.errors[-1]
+    assert gain_in_least_error(arm).mean == pytest.approx(1 - own.errors[-1] / control.errors[0])
+
+
+def test_the_table_names_each_folder_and_its_changed_settings(run, tmp_path):
+    curves = cifar(control=(0.48, 400))
+    run("cifar100", curves, "cifar100-gpu", seeds=1, rate=0.3, activation="sigmoid")
+    section, _ = write_claims(tmp_path)
+    assert {row[0] for row in section.tables[0].rows if "cifar100" in row[0]} == {"cifar100-gpu"}
+    note = "cifar100-gpu ran with other settings: rate = 0.3, activation = sigmoid."
+    assert note in section.notes
+
+
 def test_batch_norm_has_sigmoids_and_its_control_has_not(run):
     curves = {"batchnorm-sigmoid": (0.4, 3000), "evolutional": (0.3, 900), "batchnorm": (0.2, 300)}
     report, seen = run("batchnorm", curves)
     assert [each.activation for each in seen.values()] == ["sigmoid", "relu", "relu"]
     assert {(each.learning_rate, each.batch_size) for each in seen.values()} == {(0.001, 100)}
     assert verdicts(report) == dict.fromkeys(("faster", "better"), ("supported", "not supported"))
+    assert "60,000 steps" in str(report)
 
 
 def test_the_matched_control_has_the_methods_noise_and_step_size(run):
@@ -129,6 +178,10 @@ def test_the_folder_rebuilds_its_report_and_the_table_has_every_claim(run, tmp_p
     written = report.files[0].read_text()
     report_on(tmp_path / "cifar100")
     assert report.files[0].read_text() == written
+    assert "at equal settings" not in written
+    found = json.loads((tmp_path / "cifar100/summary.json").read_text())["findings"]
+    assert found["over 10% better"]["as_published"]["verdict"] == "supported"
+    assert found["over 10% better"]["equal_treatment"]["verdict"] == "not supported"
 
     section, path = write_claims(tmp_path)
     rows = section.tables[0].rows

@@ -1,5 +1,6 @@
-"""What the paper claims of each experiment, and how each claim is judged."""
+"""How each of the paper's claims is judged."""
 
+from edropout.paper._published import FASTER_IN_TRAINING, LARGER_STEP
 from edropout.study import (
     MIN_SEEDS,
     NOT_SUPPORTED,
@@ -12,17 +13,6 @@ from edropout.study import (
     claim_label,
     judged_by,
 )
-
-LARGER_STEP = "allows a larger step size"
-FASTER_IN_TRAINING = "faster on the training data"
-
-CLAIMED = {
-    "mnist": ("faster", LARGER_STEP),
-    "cifar10": ("faster", LARGER_STEP),
-    "cifar100": ("better", "faster", LARGER_STEP),
-    "batchnorm": ("faster", "better"),
-    "linear": (FASTER_IN_TRAINING, "faster", "better"),
-}
 
 RULE_ON_THE_STEP_SIZE = (
     "The method counts as allowing its larger step size if it is then better or faster than its "
@@ -54,6 +44,8 @@ def _on_the_step_size(study: Study, arm: ArmReport, rival: str) -> Verdict:
     can_judge = len(arm.pairs) >= MIN_SEEDS and not study.wording.withheld
     if can_judge and all(theirs.diverged and not own.diverged for own, theirs in arm.pairs):
         return Verdict(SUPPORTED, f"every run of {rival} diverged")
+    if can_judge and arm.diverged:
+        return arm.verdicts["better"]
     verdicts = {claim: found.verdict for claim, found in arm.verdicts.items()}
     if won := [claim for claim, verdict in verdicts.items() if verdict == SUPPORTED]:
         return Verdict(SUPPORTED, f"it is {' and '.join(won)} than {rival}")

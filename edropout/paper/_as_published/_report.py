@@ -1,13 +1,16 @@
 """The report on one of the paper's comparisons, and on its controls."""
 
-from typing import NamedTuple
+from dataclasses import asdict
+from typing import Any, NamedTuple
 
-from edropout.paper._as_published._claims import CLAIMED, claim_text, verdict_against
+from edropout.paper._as_published._answers import headline, shared_seeds
+from edropout.paper._as_published._claims import claim_text, verdict_against
 from edropout.paper._as_published._notes import published_notes
-from edropout.paper._plans import PUBLISHED
+from edropout.paper._published import PUBLISHED
 from edropout.paper._wording import short_name
 from edropout.study import (
     MIN_SEEDS,
+    RULE_WITHOUT_TUNING,
     UNTUNED,
     Look,
     Report,
@@ -15,11 +18,12 @@ from edropout.study import (
     Study,
     Verdict,
     against,
-    error_text,
     estimate_text,
+    gain_in_least_error,
     judged_by,
     saving_text,
     saving_to_own_least,
+    speed_note,
     table_of,
 )
 
@@ -49,19 +53,17 @@ class PublishedReport(Report):
                 verdict_against(study, plan.baseline, claim),
                 verdict_against(study, plan.control, claim) if plan.control else None,
             )
-            for claim in CLAIMED[self.name]
+            for claim in plan.claimed
         ]
 
-    @property
-    def seeds(self) -> int:
-        """How many seeds all the main arms have finished."""
-        arms = (self.arms.get(name) for name in self.plan.main_arms)
-        return len(set.intersection(*(set(arm.finals if arm else ()) for arm in arms)))
+    def seeds_against(self, rival: str) -> int:
+        """How many seeds both the method and the rival have finished."""
+        return len(shared_seeds(self.arms, self.plan.method, rival))
 
     @property
     def look(self) -> Look:
         labels = {name: self._label(name) for name in self.arms}
-        controls = [name for name in self.arms if self._is_control(name)]
+        controls = [name for name in self.arms if name not in self.plan.papers_arms]
         return Look(("training_and_test", "evolution"), labels, controls)
 
     @property
@@ -74,48 +76,45 @@ class PublishedReport(Report):
         if has_method and rivals:
             rows = list(map(self._rival_row, rivals))
             tables.append(table_of(f"What {plan.method} saves against each arm, %", rows))
-        notes = [*published_notes(self.study, self.arms), *usual.notes]
-        return Section(
-            usual.title,
-            self._answers(),
-            self._reasons() if self._has_verdicts() else [],
-            tables,
-            [note for note in notes if note != UNTUNED],
-        )
+        notes = [*published_notes(self.study, plan, self.arms), *self._reworded(usual.notes)]
+        answers, reasons = self._answers(), self._reasons()
+        return Section(usual.title, answers, reasons, tables, notes, RULE_WITHOUT_TUNING)
 
-    def _has_verdicts(self) -> bool:
-        return self.seeds >= MIN_SEEDS and not self.study.wording.withheld
+    @property
+    def summary_extras(self) -> dict[str, Any]:
+        return {
+            "findings": {
+                found.text: {
+                    "as_published": asdict(found.as_published),
+                    "equal_treatment": found.equal_treatment and asdict(found.equal_treatment),
+                }
+                for found in self.findings
+            }
+        }
 
-    def _is_control(self, arm: str) -> bool:
-        in_the_paper = {self.plan.baseline, self.plan.method}
-        return arm not in in_the_paper and (self.name, arm) != ("batchnorm", "none")
+    def _reworded(self, notes: list[str]) -> list[str]:
+        """The usual notes assume tuning, and that one baseline sets every target of speed."""
+        usual, own = speed_note(self.study), speed_note(self.study, against_any_rival=True)
+        return [own if note == usual else note for note in notes if note != UNTUNED]
+
+    def _why_no_verdict(self, rival: str) -> str | None:
+        seeds = self.seeds_against(rival)
+        too_few = f"it takes {MIN_SEEDS} paired seeds, and the study has {seeds}"
+        return self.study.wording.withheld or (too_few if seeds < MIN_SEEDS else None)
 
     def _label(self, arm: str) -> str:
         step_size = self.picks[arm]["learning_rate"]
         label = arm if isinstance(step_size, str) else f"{arm} at {step_size:g}"
-        return f"{label} (control)" if self._is_control(arm) else label
+        return label if arm in self.plan.papers_arms else f"{label} (control)"
 
     def _answers(self) -> list[str]:
-        plan, metrics = self.plan, self.study.metrics
-        errors = {
-            name: f"{error_text(metrics, arm.mean_error)}%"
-            for name, arm in self.arms.items()
-            if arm.finals
-        }
-        if not errors.keys() >= {plan.method, plan.baseline}:
-            return [
-                f"There is nothing to compare until {plan.method} and {plan.baseline} have run."
-            ]
-        answer = (
-            f"As published, {self._label(plan.method)} ends at {errors[plan.method]} test error, "
-            f"and {self._label(plan.baseline)} at {errors[plan.baseline]}."
-        )
-        if plan.control in errors:
-            answer += f" The control, {plan.control}, ends at {errors[plan.control]}."
-        if self._has_verdicts():
-            return [answer]
-        too_few = f"it takes {MIN_SEEDS} paired seeds, and the study has {self.seeds}"
-        return [answer, f"There is no verdict: {self.study.wording.withheld or too_few}."]
+        plan = self.plan
+        answer = headline(self.study, plan, self.arms, self.look.labels)
+        if reason := self._why_no_verdict(plan.baseline):
+            return [answer, f"There is no verdict as published: {reason}."]
+        if plan.control and (reason := self._why_no_verdict(plan.control)):
+            return [answer, f"There is no verdict under equal treatment: {reason}."]
+        return [answer]
 
     def _claim_row(self, finding: Finding) -> dict[str, str]:
         equal = finding.equal_treatment
@@ -129,11 +128,11 @@ class PublishedReport(Report):
         return [
             f'{treatment}, the claim "{finding.text}": {found.verdict} ({found.reason}).'
             for finding in self.findings
-            for treatment, found in (
-                (AS_PUBLISHED, finding.as_published),
-                (EQUAL_TREATMENT, finding.equal_treatment),
+            for treatment, rival, found in (
+                (AS_PUBLISHED, self.plan.baseline, finding.as_published),
+                (EQUAL_TREATMENT, self.plan.control, finding.equal_treatment),
             )
-            if found
+            if rival and found and not self._why_no_verdict(rival)
         ]
 
     def _rival_row(self, rival: str) -> dict[str, str]:
@@ -143,6 +142,7 @@ class PublishedReport(Report):
         return {
             "Against": self._label(rival),
             "Test error": estimate_text(arm.gain, 1),
+            "Least test error": estimate_text(gain_in_least_error(arm), 1),
             "Test loss": estimate_text(loss, 1),
             "Steps, by our measure": saving_text(arm.saving, pairs),
             "Steps, by the paper's": saving_text(saving_to_own_least(arm), pairs),

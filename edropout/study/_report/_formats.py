@@ -7,7 +7,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from edropout.study._report._notes import RULE
 from edropout.study._report._text import Section, Table
 
 
@@ -36,12 +35,13 @@ def as_html(section: Section) -> str:
         rows = [tags("th", table.header), *(tags("td", row) for row in table.rows)]
         return f"<table>{tags('caption', [table.caption])}<tr>{'</tr><tr>'.join(rows)}</tr></table>"
 
+    notes = tags("p", [*section.notes, section.rule])
     # The classes keep a notebook from reading dollar signs as formulas.
     return (
         f'<div class="tex2jax_ignore mathjax_ignore"><b>{tags("p", section.answers[:1])}</b>'
         f"{tags('p', section.answers[1:])}"
         f"{''.join(map(table, section.tables))}<ul>{tags('li', section.verdicts)}</ul>"
-        f"<details><summary>Notes</summary>{tags('p', [*section.notes, RULE])}</details></div>"
+        f"<details><summary>Notes</summary>{notes}</details></div>"
     )
 
 

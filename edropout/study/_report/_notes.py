@@ -7,13 +7,18 @@ from edropout.study._report._cells import Arms, error_text, value_text
 from edropout.study._speed import TARGET_SHARE
 from edropout.study._verdicts import MIN_SEEDS
 
-RULE = (
+_RULE = (
     "Rule: a claim is supported if its whole 95% interval lies above the claimed gain. It is not "
     "supported if none of the interval does, or if the arm diverged. Otherwise there is too little "
-    f"evidence. That is also so with under {MIN_SEEDS} seeds, if the losing arm's pick is at an "
-    "edge of the grid, or if a win does not hold at equal settings. The intervals are Student's t "
+    "evidence. That is also so with under {seeds} seeds{doubts}. The intervals are Student's t "
     "over paired seeds. Better means a lower final test error, relative to the baseline's. Faster "
     "means fewer steps to reach the target and stay there."
+)
+RULE_WITHOUT_TUNING = _RULE.format(seeds=MIN_SEEDS, doubts="")
+RULE = _RULE.format(
+    seeds=MIN_SEEDS,
+    doubts=", if the losing arm's pick is at an edge of the grid, or if a win does not hold at "
+    "equal settings",
 )
 UNTUNED = "Nothing was tuned, so all this holds only at the given settings."
 
@@ -26,6 +31,17 @@ def notes(study: Study, arms: Arms) -> list[str]:
         *_on_the_tuning(study, arms),
         *(note for arm in arms.values() for note in _on_an_arm(study, arm)),
     ]
+
+
+def speed_note(study: Study, *, against_any_rival: bool = False) -> str:
+    rival = "the rival" if against_any_rival else study.design.baseline
+    midway = "" if against_any_rival else " Midway, the target is its error at half time."
+    before_cut = " before the cut of the step size" if study.metrics.cut_step else ""
+    return (
+        f"The target of speed is {TARGET_SHARE:.0%} of the improvement that {rival} "
+        f"makes{before_cut}, with the same seed.{midway} Steps are geometric means over seeds. A "
+        "run that never gets there counts its whole length, and ≤ or ≥ then marks a bound."
+    )
 
 
 def _on_the_runs(study: Study) -> Iterator[str]:
@@ -56,13 +72,7 @@ def _on_the_tables(study: Study, arms: Arms) -> Iterator[str]:
         else:
             yield "The intervals cover the luck of the seeds, and not that of the one test set."
     if "faster" in study.design.claims and any(len(arm.pairs) > 1 for arm in arms.values()):
-        before_cut = " before the cut of the step size" if study.metrics.cut_step else ""
-        yield (
-            f"The target of speed is {TARGET_SHARE:.0%} of the improvement that "
-            f"{study.design.baseline} makes{before_cut}, with the same seed. Midway, the target is "
-            "its error at half time. Steps are geometric means over seeds. A run that never gets "
-            "there counts its whole length, and ≤ or ≥ then marks a bound."
-        )
+        yield speed_note(study)
     lengths = [
         {run.steps for run in arm.finals.values() if not run.diverged} for arm in arms.values()
     ]

@@ -14,7 +14,6 @@ from edropout.runs import FORMAT, Result, RunFolder, Wording, locked, read_store
 from edropout.study._design import Key
 from edropout.study._folder import GAINS, StudyFolder
 from edropout.study._report._formats import as_csv, as_markdown
-from edropout.study._report._notes import RULE
 from edropout.study._report._report import Report
 from edropout.study._report._summary import summarize
 
@@ -82,7 +81,9 @@ def _write(
         plots = (file.absolute() for file in report.files if file.suffix == ".png")
         return [quote(bytes(plot.relative_to(path.absolute()))) for plot in plots]
 
-    text = "".join(as_markdown(report.section, links(report)) for report in reports) + RULE + "\n"
+    sections = [report.section for report in reports]
+    text = "".join(map(as_markdown, sections, map(links, reports)))
+    text += "".join(dict.fromkeys(f"{section.rule}\n" for section in sections))
     files = [path / f"summary.{kind}" for kind in ("md", "csv", "json")]
     write_atomically(files[0], text)
     write_atomically(files[1], as_csv(rows).encode(errors="replace"))

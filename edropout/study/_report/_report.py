@@ -82,6 +82,10 @@ class Report:
     def look(self) -> Look:
         return Look()
 
+    @property
+    def summary_extras(self) -> dict[str, Any]:
+        return {}
+
     def __repr__(self) -> str:
         return as_plain_text(self.section)
 

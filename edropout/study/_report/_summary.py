@@ -34,6 +34,7 @@ def summarize(report: Report) -> dict[str, Any]:
         "devices": sorted({str(each["device"]) for each in facts if each.get("device")}),
         "commits": sorted({str(each["commit"]) for each in facts if each.get("commit")}),
         "verdicts": verdicts,
+        **report.summary_extras,
         "arms": {name: _arm(arm, study.metrics.test_share) for name, arm in report.arms.items()},
     }
 

@@ -19,7 +19,7 @@ from edropout.study._report._cells import (
     value_text,
     with_unit,
 )
-from edropout.study._report._notes import notes
+from edropout.study._report._notes import RULE, notes
 from edropout.study._report._tuning_tables import equal_rows, fastest_rows
 from edropout.study._speed import midway_error, step_saving
 
@@ -40,6 +40,7 @@ class Section:
     verdicts: list[str]
     tables: list[Table]
     notes: list[str]
+    rule: str = RULE
 
 
 def describe(study: Study, arms: Arms) -> Section:
