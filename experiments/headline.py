@@ -1,4 +1,4 @@
-"""Draw the README's figure from the recorded tuning runs of CIFAR-100.
+"""Draw the README's figure from the recorded runs of CIFAR-100 as published.
 
     python -m experiments.headline
 
@@ -7,15 +7,15 @@ It shows the paper's two step sizes, and standard dropout at the larger one.
 
 from typing import NamedTuple
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from edropout.runs import RunFolder
+from edropout.study import Report, StudyFolder
 from experiments.recording import RESULTS
 
 
 class Line(NamedTuple):
     arm: str
-    step_size: float
     role: str
     colour: str
     style: str
@@ -23,36 +23,43 @@ class Line(NamedTuple):
 
 
 LINES = (
-    Line("standard", 0.001, "as in the paper", "#0072B2", "-", 0),
-    Line("evolutional", 0.01, "as in the paper", "#D55E00", "-", 12),
-    Line("standard", 0.01, "our control", "#0072B2", "--", -12),
+    Line("standard", "as in the paper", "#0072B2", "-", 0),
+    Line("evolutional", "as in the paper", "#D55E00", "-", 12),
+    Line("standard-same-step", "our control", "#0072B2", "--", -12),
 )
 
 
-def curve(line: Line) -> tuple[list[int], list[float]]:
-    """The steps, and the validation error at each in percent."""
-    run = RESULTS / "cifar100" / "tuning" / line.arm / f"step-{line.step_size}"
-    points = RunFolder(run).metrics()
-    return [p["step"] for p in points], [100 * p["validation_error"] for p in points]
+def draw_line(axes: Axes, report: Report, line: Line) -> None:
+    """The mean test error over the seeds, in a band from their least to their greatest."""
+    curve = report.arms[line.arm].curve()
+    assert curve, f"{line.arm} has no recorded run"
+    steps, errors = curve[0], 100 * curve[1]
+    means, seeds = errors.mean(0), len(errors)
+    axes.plot(steps, means, color=line.colour, ls=line.style)
+    axes.fill_between(steps, errors.min(0), errors.max(0), color=line.colour, alpha=0.15, lw=0)
+    dropout = report.study.design.methods[line.arm]
+    step_size = report.picks[line.arm]["learning_rate"]
+    axes.annotate(
+        f"{means[-1]:.1f}%: {dropout} dropout, {seeds} seed{'s' * (seeds > 1)}\n"
+        f"step size {step_size}, {line.role}",
+        (steps[-1], means[-1]),
+        xytext=(8, line.label_offset),
+        textcoords="offset points",
+        va="center",
+        color=line.colour,
+        fontsize=9,
+    )
 
 
 def draw() -> Figure:
+    study = StudyFolder(RESULTS / "as-published" / "cifar100").read()
+    report = Report(study)
     figure = Figure(figsize=(8, 3.2), layout="constrained")
     axes = figure.subplots()
     for line in LINES:
-        steps, errors = curve(line)
-        axes.plot(steps, errors, color=line.colour, ls=line.style)
-        axes.annotate(
-            f"{errors[-1]:.1f}%: {line.arm} dropout\nstep size {line.step_size}, {line.role}",
-            (steps[-1], errors[-1]),
-            xytext=(8, line.label_offset),
-            textcoords="offset points",
-            va="center",
-            color=line.colour,
-            fontsize=9,
-        )
-    axes.set(xlabel="Training step", ylabel="Validation error, %", xlim=(0, steps[-1]))
-    axes.set(title="CIFAR-100, one run each", ylim=(45, 100))
+        draw_line(axes, report, line)
+    axes.set(xlabel="Training step", xlim=(0, study.identity.settings["steps"]))
+    axes.set(title="CIFAR-100", ylabel="Test error, %", ylim=(45, 100))
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     return figure

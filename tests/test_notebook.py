@@ -12,6 +12,17 @@ from tests.data.samples import write_cifar100
 ROOT = Path(__file__).parents[1]
 
 
+def test_the_notebook_quotes_the_runs_as_published():
+    notebook = nbformat.read(ROOT / "experiments/colab.ipynb", as_version=4)
+    (text,) = (cell.source for cell in notebook.cells if cell.id == "cifar-text")
+    summary = ROOT / "experiments/results/as-published/cifar100/summary.json"
+    recorded = [
+        (str(arm["learning_rate"]), str(len(arm["seeds"])), f"{arm['mean_error']:.1%}")
+        for arm in json.loads(summary.read_text())["arms"].values()
+    ]
+    assert re.findall(r", at .* \| ([\d.]+) \| (\d+) \| (.*%) \|", text) == recorded
+
+
 @pytest.mark.filterwarnings("ignore:Jupyter is migrating its paths:DeprecationWarning")
 def test_the_notebook_runs_beside_a_clone(tmp_path):
     clone = tmp_path / "edropout"
@@ -38,13 +49,6 @@ FULL_STUDY, OUT, OPTIONS = True, "drive", {[*options, "--arms", "standard"]!r}""
     for claim in ("over 10% better", "over 50% faster"):
         verdict = re.search(rf"\| {claim} \| ([a-z ]+) \|", cells["cifar-text"].source)[1]
         assert f'"{claim}" for evolutional: {verdict}' in printed
-    recorded = json.loads((clone / "experiments/results/cifar100/summary.json").read_text())
-    quoted = re.findall(r"\| (\w+), at .* \| ([\d.]+) \| (.*%) \|", cells["cifar-text"].source)
-    assert len(quoted) == 3
-    for arm, step_size, error in quoted:
-        tuning = recorded["arms"][arm]["tuning"]
-        errors = {point["learning_rate"]: point["validation_error"] for point in tuning}
-        assert f"{errors[float(step_size)]:.1%}" == error
     summary = json.loads((tmp_path / "drive/cifar100-quick/summary.json").read_text())
     assert summary["arms"]["standard"]["seeds"] == [0]
     assert summary["data"]["train_size"] == 16
