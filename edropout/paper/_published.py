@@ -85,7 +85,7 @@ PUBLISHED = {
         standard=0.01,
         evolutional=0.1,
         controls=("none", ODDS, MATCHED),
-        pixel_max=1.0,  # with pixels up to 255, these step sizes silence every unit
+        pixel_max=1.0,  # with pixels up to 255, the method silences every unit even at 0.01
     ),
     "cifar10": _at_unequal_steps(
         "cifar10",

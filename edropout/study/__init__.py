@@ -11,7 +11,6 @@ from edropout.study._folder import StudyFolder, claim_collection
 from edropout.study._progress import Progress, duration
 from edropout.study._report import (
     RULE_WITHOUT_TUNING,
-    UNTUNED,
     Look,
     Report,
     Section,
@@ -21,8 +20,8 @@ from edropout.study._report import (
     claim_label,
     error_text,
     estimate_text,
+    notes,
     saving_text,
-    speed_note,
     table_of,
     write_collection,
     write_curves,
@@ -31,7 +30,7 @@ from edropout.study._report import (
 )
 from edropout.study._rivals import against, gain_in_least_error, judged_by, saving_to_own_least
 from edropout.study._statistics import half_width
-from edropout.study._verdicts import MIN_SEEDS
+from edropout.study._verdicts import why_no_verdict
 
 __all__ = [
     "Column",

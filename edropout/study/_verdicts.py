@@ -89,14 +89,19 @@ def judge(estimate: Interval, claimed: float, pairs: int) -> Verdict:
     return Verdict(UNDECIDED, f"{span} includes {100 * claimed:g}%")
 
 
-def _too_early(study: Study, arm: ArmReport, baseline: ArmReport | None) -> str | None:
+def why_no_verdict(study: Study, paired_seeds: int) -> str | None:
+    """None if two arms that share so many seeds can be judged."""
     if study.wording.withheld:
         return study.wording.withheld
-    if baseline is None:
-        return f"the baseline, {study.design.baseline}, is not among the arms"
-    if len(arm.pairs) < MIN_SEEDS:
-        return f"it takes {MIN_SEEDS} paired seeds, and the study has {len(arm.pairs)}"
+    if paired_seeds < MIN_SEEDS:
+        return f"it takes {MIN_SEEDS} paired seeds, and the study has {paired_seeds}"
     return None
+
+
+def _too_early(study: Study, arm: ArmReport, baseline: ArmReport | None) -> str | None:
+    if baseline is None and not study.wording.withheld:
+        return f"the baseline, {study.design.baseline}, is not among the arms"
+    return why_no_verdict(study, len(arm.pairs))
 
 
 def _unfit_baseline(arm: ArmReport, baseline: ArmReport) -> str | None:

@@ -2,7 +2,6 @@
 
 from edropout.paper._published import FASTER_IN_TRAINING, LARGER_STEP
 from edropout.study import (
-    MIN_SEEDS,
     NOT_SUPPORTED,
     SUPPORTED,
     UNDECIDED,
@@ -12,6 +11,7 @@ from edropout.study import (
     against,
     claim_label,
     judged_by,
+    why_no_verdict,
 )
 
 RULE_ON_THE_STEP_SIZE = (
@@ -41,7 +41,7 @@ def verdict_against(study: Study, rival: str, claim: str) -> Verdict:
 
 
 def _on_the_step_size(study: Study, arm: ArmReport, rival: str) -> Verdict:
-    can_judge = len(arm.pairs) >= MIN_SEEDS and not study.wording.withheld
+    can_judge = not why_no_verdict(study, len(arm.pairs))
     if can_judge and all(theirs.diverged and not own.diverged for own, theirs in arm.pairs):
         return Verdict(SUPPORTED, f"every run of {rival} diverged")
     if can_judge and arm.diverged:

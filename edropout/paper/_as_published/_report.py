@@ -9,9 +9,7 @@ from edropout.paper._as_published._notes import published_notes
 from edropout.paper._published import PUBLISHED
 from edropout.paper._wording import short_name
 from edropout.study import (
-    MIN_SEEDS,
     RULE_WITHOUT_TUNING,
-    UNTUNED,
     Look,
     Report,
     Section,
@@ -21,10 +19,11 @@ from edropout.study import (
     estimate_text,
     gain_in_least_error,
     judged_by,
+    notes,
     saving_text,
     saving_to_own_least,
-    speed_note,
     table_of,
+    why_no_verdict,
 )
 
 AS_PUBLISHED, EQUAL_TREATMENT = "As published", "Under equal treatment"
@@ -76,9 +75,12 @@ class PublishedReport(Report):
         if has_method and rivals:
             rows = list(map(self._rival_row, rivals))
             tables.append(table_of(f"What {plan.method} saves against each arm, %", rows))
-        notes = [*published_notes(self.study, plan, self.arms), *self._reworded(usual.notes)]
+        all_notes = [
+            *published_notes(self.study, plan, self.arms),
+            *notes(self.study, self.arms, as_published=True),
+        ]
         answers, reasons = self._answers(), self._reasons()
-        return Section(usual.title, answers, reasons, tables, notes, RULE_WITHOUT_TUNING)
+        return Section(usual.title, answers, reasons, tables, all_notes, RULE_WITHOUT_TUNING)
 
     @property
     def summary_extras(self) -> dict[str, Any]:
@@ -92,15 +94,8 @@ class PublishedReport(Report):
             }
         }
 
-    def _reworded(self, notes: list[str]) -> list[str]:
-        """The usual notes assume tuning, and that one baseline sets every target of speed."""
-        usual, own = speed_note(self.study), speed_note(self.study, against_any_rival=True)
-        return [own if note == usual else note for note in notes if note != UNTUNED]
-
     def _why_no_verdict(self, rival: str) -> str | None:
-        seeds = self.seeds_against(rival)
-        too_few = f"it takes {MIN_SEEDS} paired seeds, and the study has {seeds}"
-        return self.study.wording.withheld or (too_few if seeds < MIN_SEEDS else None)
+        return why_no_verdict(self.study, self.seeds_against(rival))
 
     def _label(self, arm: str) -> str:
         step_size = self.picks[arm]["learning_rate"]

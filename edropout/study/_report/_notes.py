@@ -20,20 +20,20 @@ RULE = _RULE.format(
     doubts=", if the losing arm's pick is at an edge of the grid, or if a win does not hold at "
     "equal settings",
 )
-UNTUNED = "Nothing was tuned, so all this holds only at the given settings."
 
 
-def notes(study: Study, arms: Arms) -> list[str]:
+def notes(study: Study, arms: Arms, *, as_published: bool = False) -> list[str]:
+    """A study `as_published` is untuned on purpose, and judges its method against each rival."""
     return [
         *_on_the_runs(study),
         *study.wording.notes,
-        *_on_the_tables(study, arms),
-        *_on_the_tuning(study, arms),
+        *_on_the_tables(study, arms, against_any_rival=as_published),
+        *(() if as_published else _on_the_tuning(study, arms)),
         *(note for arm in arms.values() for note in _on_an_arm(study, arm)),
     ]
 
 
-def speed_note(study: Study, *, against_any_rival: bool = False) -> str:
+def _on_speed(study: Study, *, against_any_rival: bool) -> str:
     rival = "the rival" if against_any_rival else study.design.baseline
     midway = "" if against_any_rival else " Midway, the target is its error at half time."
     before_cut = " before the cut of the step size" if study.metrics.cut_step else ""
@@ -61,7 +61,7 @@ def _on_the_runs(study: Study) -> Iterator[str]:
         yield f"Commits of the runs: {commits}."
 
 
-def _on_the_tables(study: Study, arms: Arms) -> Iterator[str]:
+def _on_the_tables(study: Study, arms: Arms, *, against_any_rival: bool) -> Iterator[str]:
     for column in study.metrics.columns:
         if column.note and any(column.key in line for line in _last_lines(study)):
             yield column.note
@@ -72,7 +72,7 @@ def _on_the_tables(study: Study, arms: Arms) -> Iterator[str]:
         else:
             yield "The intervals cover the luck of the seeds, and not that of the one test set."
     if "faster" in study.design.claims and any(len(arm.pairs) > 1 for arm in arms.values()):
-        yield speed_note(study)
+        yield _on_speed(study, against_any_rival=against_any_rival)
     lengths = [
         {run.steps for run in arm.finals.values() if not run.diverged} for arm in arms.values()
     ]
@@ -87,7 +87,7 @@ def _last_lines(study: Study) -> Iterator[dict[str, object]]:
 def _on_the_tuning(study: Study, arms: Arms) -> Iterator[str]:
     design = study.design
     if all(len(values) == 1 for values in design.grid.values()):
-        yield UNTUNED
+        yield "Nothing was tuned, so all this holds only at the given settings."
     elif not design.repeat_ties and any(arm.tuning.pick for arm in arms.values()):
         yield "Each pick rests on one seed, since near-ties were neither repeated nor checked."
     for setting, values in design.inherited.items():
