@@ -145,6 +145,14 @@ def test_batch_norm_has_sigmoids_and_its_control_has_not(run):
     assert "60,000 steps" in str(report)
 
 
+def test_the_table_gives_every_arms_activation_but_a_rate_only_to_dropout(run):
+    report, _ = run("batchnorm", dict.fromkeys(("batchnorm-sigmoid", "evolutional"), (0.3, 900)))
+    (table,) = (table for table in report.section.tables if table.caption == "Test error")
+    columns = dict(zip(table.header, zip(*table.rows, strict=True), strict=True))
+    assert columns["Activation"] == ("sigmoid", "relu")
+    assert columns["Rate"] == ("-", "0.5")
+
+
 def test_the_matched_control_has_the_methods_noise_and_step_size(run):
     _, seen = run("mnist", {"evolutional": (0.1, 500), "standard-matched": (0.1, 500)})
     matched = seen["standard-matched"]

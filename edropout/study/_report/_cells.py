@@ -11,9 +11,11 @@ from edropout.study._statistics import Interval
 Row = dict[str, str]
 Arms = Mapping[str, ArmReport]
 
+_SETTING_LABELS = {"learning_rate": "Step size", "rate": "Rate", "activation": "Activation"}
+
 
 def setting_label(name: str) -> str:
-    return {"learning_rate": "Step size", "rate": "Rate"}.get(name, name)
+    return _SETTING_LABELS.get(name, name)
 
 
 def claim_label(study: Study, claim: str) -> str:

@@ -71,10 +71,9 @@ def describe(study: Study, arms: Arms) -> Section:
 
 
 def _error_row(study: Study, arm: ArmReport) -> Row:
-    row, pick, metrics = {"Arm": arm.name}, dict(arm.tuning.pick or ()), study.metrics
+    row, metrics = {"Arm": arm.name}, study.metrics
     for name in study.design.varied:
-        edge = " (edge)" if name in arm.tuning.edges else ""
-        row[setting_label(name)] = value_text(pick[name]) + edge if name in pick else "-"
+        row[setting_label(name)] = _setting_cell(study, arm, name)
     spread = "" if arm.error_spread is None else f" ± {error_text(metrics, arm.error_spread)}"
     outcome = None if study.wording.withheld else arm.outcome
     shows_gain = outcome or (arm.outcome and len(arm.pairs) > 1)
@@ -91,6 +90,15 @@ def _error_row(study: Study, arm: ArmReport) -> Row:
             cell = column_text(column, values.mean())
         row.setdefault(with_unit(column.label, column), cell)
     return row
+
+
+def _setting_cell(study: Study, arm: ArmReport, name: str) -> str:
+    """The arm's pick, or the task's own value of a setting that only other arms change."""
+    pick, shared = dict(arm.tuning.pick or ()), study.identity.settings
+    if name in pick:
+        return value_text(pick[name]) + (" (edge)" if name in arm.tuning.edges else "")
+    takes_shared = name in shared and name not in ("rate", *study.design.axes(arm.name))
+    return value_text(shared[name]) if takes_shared else "-"
 
 
 def _timed_alike(arms: Arms) -> bool:
