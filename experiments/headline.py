@@ -24,23 +24,23 @@ class Line(NamedTuple):
 
 LINES = (
     Line("standard", "as in the paper", "#0072B2", "-", 0),
-    Line("evolutional", "as in the paper", "#D55E00", "-", 12),
-    Line("standard-same-step", "our control", "#0072B2", "--", -12),
+    Line("evolutional", "as in the paper", "#D55E00", "-", 14),
+    Line("standard-same-step", "our control", "#0072B2", "--", -14),
 )
 
 
 def draw_line(axes: Axes, report: Report, line: Line) -> None:
-    """The mean test error over the seeds, in a band from their least to their greatest."""
+    """The mean test error over the seeds, in a band of one standard deviation."""
     curve = report.arms[line.arm].curve()
     assert curve, f"{line.arm} has no recorded run"
     steps, errors = curve[0], 100 * curve[1]
-    means, seeds = errors.mean(0), len(errors)
+    means, spreads, seeds = errors.mean(0), errors.std(0, ddof=1), len(errors)
     axes.plot(steps, means, color=line.colour, ls=line.style)
-    axes.fill_between(steps, errors.min(0), errors.max(0), color=line.colour, alpha=0.15, lw=0)
+    axes.fill_between(steps, means - spreads, means + spreads, color=line.colour, alpha=0.15, lw=0)
     dropout = report.study.design.methods[line.arm]
     step_size = report.picks[line.arm]["learning_rate"]
     axes.annotate(
-        f"{means[-1]:.1f}%: {dropout} dropout, {seeds} seed{'s' * (seeds > 1)}\n"
+        f"{means[-1]:.1f}%: {dropout} dropout, {seeds} seeds\n"
         f"step size {step_size}, {line.role}",
         (steps[-1], means[-1]),
         xytext=(8, line.label_offset),

@@ -149,6 +149,7 @@ def _both_errors(report: Report, pens: Pens) -> Figure | None:
         means = np.concatenate([[], *(curve[1].mean(0) for curve in curves.values() if curve)])
         if means.size and means.max() > _WIDE_RANGE * means.min() > 0:
             _scale_by_ratios(axes, scale_of(metrics) * means)
+    figure.axes[-1].set_title("Means over seeds, in bands of one standard deviation", fontsize=9)
     _mark_cut(figure, metrics.cut_step)
     return figure
 
