@@ -40,8 +40,7 @@ def draw_line(axes: Axes, report: Report, line: Line) -> None:
     dropout = report.study.design.methods[line.arm]
     step_size = report.picks[line.arm]["learning_rate"]
     axes.annotate(
-        f"{means[-1]:.1f}%: {dropout} dropout, {seeds} seeds\n"
-        f"step size {step_size}, {line.role}",
+        f"{means[-1]:.1f}%: {dropout} dropout, {seeds} seeds\nstep size {step_size}, {line.role}",
         (steps[-1], means[-1]),
         xytext=(8, line.label_offset),
         textcoords="offset points",
