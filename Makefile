@@ -54,8 +54,17 @@ constraints:
 demo: $(VENV)/.installed
 	@$(BIN)/edropout demo $(OUT_FLAG)
 
+# A bare target runs two studies, so it says what the second costs before it starts the first.
+define run_as_published
+@echo "This runs two studies. The second is tuned, and will cost this:"
+@$(BIN)/edropout reproduce $* --estimate $(DATA_FLAG)
+@printf '\nThe first is as published. To run only that one, add ARGS=--as-published.\n'
+@$(BIN)/edropout reproduce $* --as-published $(DATA_FLAG)
+@printf '\nNow the tuned study.\n'
+endef
+
 $(STUDIES:%=reproduce-%): reproduce-%: $(VENV)/.installed
-	$(if $(ARGS)$(QUICK_FLAG)$(OUT)$(filter svhn,$*),,@$(BIN)/edropout reproduce $* --as-published $(DATA_FLAG))
+	$(if $(ARGS)$(QUICK_FLAG)$(OUT)$(filter svhn,$*),,$(run_as_published))
 	@$(BIN)/edropout reproduce $* $(QUICK_FLAG) $(DATA_FLAG) $(OUT_FLAG) $(ARGS)
 
 test: $(VENV)/.installed-test

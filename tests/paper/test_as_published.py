@@ -1,6 +1,7 @@
 """The paper's own comparisons: their settings, and their two verdicts on each claim."""
 
 import json
+import re
 import shutil
 import subprocess
 from dataclasses import replace
@@ -232,20 +233,20 @@ def test_only_a_new_folder_gains_the_odds_arm(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "published"),
+    ("arguments", "modes"),
     [
-        ("reproduce-mnist", [True, False]),
-        ("reproduce-mnist DATA_DIR=here QUICK=0", [True, False]),
-        ("reproduce-mnist QUICK=1", [False]),
-        ("reproduce-mnist OUT=there", [False]),
-        ("reproduce-mnist ARGS=--estimate", [False]),
-        ("reproduce-svhn", [False]),
+        ("reproduce-mnist", ["--estimate", "--as-published", ""]),
+        ("reproduce-mnist DATA_DIR=here QUICK=0", ["--estimate", "--as-published", ""]),
+        ("reproduce-mnist QUICK=1", [""]),
+        ("reproduce-mnist OUT=there", [""]),
+        ("reproduce-mnist ARGS=--estimate", ["--estimate"]),
+        ("reproduce-svhn", [""]),
     ],
 )
-def test_a_bare_target_runs_the_study_as_published_first(arguments, published):
+def test_a_bare_target_prices_the_tuned_study_and_runs_the_published_one_first(arguments, modes):
     command = ["make", "--dry-run", "ACCELERATOR=cpu", "ARGS=", *arguments.split()]
     root = Path(__file__).parents[2]
     lines = subprocess.check_output(command, cwd=root, text=True).splitlines()
     commands = [line for line in lines if "edropout reproduce" in line]
-    assert ["--as-published" in line for line in commands] == published
+    assert ["".join(re.findall("--estimate|--as-published", line)) for line in commands] == modes
     assert all(("--data-dir 'here'" in line) == ("DATA_DIR" in arguments) for line in commands)
