@@ -88,6 +88,7 @@ def demo(context: typer.Context, out: options.Out = None) -> None:
     with workers(jobs_for(len(DEMO_TASKS)) if _may_spawn(context) else 1) as pool:
         list((pool.map if pool else map)(functools.partial(run_demo_task, out), DEMO_TASKS))
     show_answers(*report_on(out))
+    say("Each answer holds for one split of the data. docs/results.md has the stricter test.")
 
 
 @app.command()
@@ -289,7 +290,7 @@ def _run_study(
         for part in reproductions(plan, data_dir, out, shown, interval, claim=not estimate_only):
             show_plan(part)
             outlook = part.outlook(executor, jobs)
-            show_outlook(outlook, on_cpu=on_cpu, is_tuned=not plan.as_published)
+            show_outlook(outlook, plan, on_cpu=on_cpu)
             if estimate_only:
                 continue
             # A lone network has a bar of its own.

@@ -9,9 +9,9 @@ from rich import progress
 from rich.console import Console
 
 from edropout._environment import describe_device
-from edropout.paper import Outlook, Reproduction
+from edropout.paper import Outlook, Plan, Reproduction
 from edropout.runs import Line, Result
-from edropout.study import Progress, Report, Section, as_plain_text, duration
+from edropout.study import MIN_SEEDS, Progress, Report, Section, as_plain_text, duration
 from edropout.training import OnStep
 
 _LOG_WIDTH = 120
@@ -39,7 +39,7 @@ def show_plan(part: Reproduction) -> None:
     say(" ".join(f"{name}: {', '.join(map(str, values))}." for name, values in lists.items()))
 
 
-def show_outlook(outlook: Outlook, *, on_cpu: bool, is_tuned: bool) -> None:
+def show_outlook(outlook: Outlook, plan: Plan, *, on_cpu: bool) -> None:
     if not outlook.runs:
         return
     first = outlook.seconds_to_verdict
@@ -59,12 +59,26 @@ def show_outlook(outlook: Outlook, *, on_cpu: bool, is_tuned: bool) -> None:
             f"({duration(outlook.repeat_seconds)}), and a pick at an edge extends the grid."
         )
     if outlook.seconds > 3600:
-        flags = "--seeds 3, --learning-rates, --no-repeat-ties, --no-extend-grid"
-        say(
-            f"To shrink it: --arms, {flags if is_tuned else '--seeds 1'}; --quick (QUICK=1) takes "
-            "minutes. With make, flags go in ARGS."
-        )
+        say(f"To shrink it: {', '.join(_ways_to_shrink(plan))}. With --quick it takes minutes.")
+        same_study = "--as-published " if plan.as_published else ""
+        say(f'With make, flags go in ARGS, as in ARGS="{same_study}--quick".')
         say("Ctrl-C is safe: the same command resumes.")
+
+
+def _ways_to_shrink(plan: Plan) -> Iterator[str]:
+    """The flags that would leave less to do than this plan has."""
+    yield "--arms"
+    if len(plan.seeds) > MIN_SEEDS:
+        yield f"--seeds {MIN_SEEDS}"
+    elif len(plan.seeds) > 1:
+        yield "--seeds 1 (which gives curves, but no verdict)"
+    if plan.as_published:
+        return
+    yield "--learning-rates"
+    if plan.repeat_ties:
+        yield "--no-repeat-ties"
+    if plan.extend_grid:
+        yield "--no-extend-grid"
 
 
 def study_progress(outlook: Outlook, *, shown: bool) -> Progress:

@@ -24,7 +24,8 @@ def report_on(
     `known` are the reports on data sets that have just been written.
     """
     if not (path / "study.json").exists():
-        inside = [found for name in ("study", "run") for found in path.glob(f"*/{name}.json")]
+        patterns = ("*/study.json", "*/run.json", "as-published/*/study.json")
+        inside = [found for pattern in patterns for found in path.glob(pattern)]
         choices = ", ".join(sorted(str(found.parent) for found in inside))
         remedy = f"one of: {choices}" if inside else "the --out of an earlier command"
         raise InputError(f"{path} is no study and no run. Pass {remedy}.")

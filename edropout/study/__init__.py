@@ -30,7 +30,7 @@ from edropout.study._report import (
 )
 from edropout.study._rivals import against, gain_in_least_error, judged_by, saving_to_own_least
 from edropout.study._statistics import half_width
-from edropout.study._verdicts import why_no_verdict
+from edropout.study._verdicts import MIN_SEEDS, why_no_verdict
 
 __all__ = [
     "Column",

@@ -1,6 +1,7 @@
 """The commands, called in this process."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,8 @@ from edropout.cli import _workers
 from edropout.cli._options import fitting_evaluations
 from edropout.data import load_images
 from edropout.paper import RECIPES
+from edropout.paper._cost import Cost
+from experiments.recording import RESULTS
 from tests.data.samples import write_mnist
 
 
@@ -118,6 +121,32 @@ def test_reproduce_linear_on_the_users_files(edropout, tmp_path):
     )
     tuning = read(tmp_path / "runs/linear/sets/toy/tuning/none/step-0.1/result.json")
     assert (tuning["test_error"], tuning["trained_on"], tuning["scored_on"]) == (None, 128, 32)
+
+
+@pytest.mark.parametrize(
+    ("flags", "offered", "through_make"),
+    [
+        ("", "--seeds 3, --learning-rates, --no-repeat-ties, --no-extend-grid.", "--quick"),
+        ("--seeds 1 --no-repeat-ties", "--learning-rates, --no-extend-grid.", "--quick"),
+        ("--as-published", "--seeds 1 (which gives curves, but no", "--as-published --quick"),
+    ],
+)
+def test_the_advice_on_a_long_study_shrinks_that_study(
+    edropout, tmp_path, monkeypatch, flags, offered, through_make
+):
+    monkeypatch.setattr("edropout.paper._reproduce.cost_of", lambda *_: Cost(0, 3600, 3600))
+    (tmp_path / "data").mkdir()
+    write_sparse(tmp_path / "data/toy.train", 200, 0)
+    printed = edropout(f"reproduce linear --data-dir data --estimate {flags}")
+    assert f"To shrink it: --arms, {offered}" in printed
+    assert f'ARGS="{through_make}"' in printed
+
+
+def test_report_on_the_folder_of_all_runs_lists_those_as_published_too(edropout, tmp_path):
+    for study in ("cifar100", "as-published/mnist"):
+        (tmp_path / "runs" / study).mkdir(parents=True)
+        shutil.copy(RESULTS / study / "study.json", tmp_path / "runs" / study)
+    assert "one of: runs/as-published/mnist, runs/cifar100." in edropout("report runs", fails=True)
 
 
 def test_the_tuned_linear_study_is_the_control_of_the_published_one(edropout, tmp_path):
