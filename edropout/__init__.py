@@ -41,12 +41,13 @@ __all__ = [
 ]
 
 _SUBMODULES = ("cli", "data", "linear", "linen", "networks", "nnx", "study", "theory", "training")
+_LAYERS = ("Dropout", "EvolutionalDropout")
 
 
 def __getattr__(name: str) -> ModuleType:
     if name in _SUBMODULES:
         return importlib.import_module(f"{__name__}.{name}")
-    hint = ". It is in edropout.linen and edropout.nnx" if name == "EvolutionalDropout" else ""
+    hint = ". It is in edropout.linen and edropout.nnx" if name in _LAYERS else ""
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")
 
 

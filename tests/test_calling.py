@@ -123,3 +123,9 @@ def test_moments_and_their_average(call):
     for scale, (found, mean) in zip(scales, call(moments, [x * s for s in scales]), strict=True):
         np.testing.assert_allclose(found, (x**2).mean(0) * scale**2, 1e-5)
         np.testing.assert_allclose(mean, 2 * found, 1e-5)
+
+
+@pytest.mark.parametrize("layer", ["Dropout", "EvolutionalDropout"])
+def test_a_layer_that_is_sought_at_the_top_says_where_it_is(layer):
+    with pytest.raises(AttributeError, match=r"edropout\.linen and edropout\.nnx"):
+        getattr(edropout, layer)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from edropout._dropout import Dropout
+from edropout._dropout import Dropout, arguments_of
 from edropout._errors import InputError
 from edropout.runs._metrics import Line, Metrics
 
@@ -142,9 +142,20 @@ def as_task(train: Any) -> Task:
         return train
     if not callable(train):
         raise InputError(f"train must be a function of a trial, not {type(train).__name__}.")
+    if _is_a_flax_model(train):
+        raise InputError(
+            "train must be a task, not a model. "
+            "Pass edropout.training.make_train(model, train, test, optimizer)."
+        )
     for name in Task.__annotations__:
         if isinstance(getattr(train, name, None), Identity | Metrics | Wording):
             raise InputError(
                 f"train declares its {name}, but is no Task. Subclass edropout.study.Task."
             )
     return _FunctionTask(train)
+
+
+def _is_a_flax_model(train: Any) -> bool:
+    """It goes by names, so that a study in another framework never imports Flax."""
+    is_from_flax = any(base.__module__.startswith("flax.") for base in type(train).__mro__)
+    return is_from_flax and "trial" not in arguments_of(train)

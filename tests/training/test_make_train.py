@@ -5,7 +5,7 @@ import optax
 import pytest
 from flax import nnx
 
-from edropout import theory
+from edropout import InputError, theory
 from edropout._arms import GENERAL_ARMS
 from edropout._dropout import Dropout
 from edropout.runs import load_checkpoint
@@ -52,6 +52,33 @@ def test_tuning_never_sees_the_test_set():
         (64, 16),
         (80, 40),
     ]
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "grid", "remedy"),
+    [
+        (optax.adam(0.1), {"learning_rate": (0.1,)}, "optax.adam without brackets"),
+        (optax.adam, {"lr": (0.1,)}, "these: rate, steps, batch_size, evaluations, learning_rate"),
+        (optax.adam, None, 'Put it in the grid, as in grid={"learning_rate"'),
+    ],
+)
+def test_a_grid_that_does_not_fit_the_optimizer_gets_its_remedy(optimizer, grid, remedy):
+    with pytest.raises(InputError, match=remedy):
+        compare(make_train(linear, *DATA, optimizer, **SHORT), grid=grid)
+
+
+@pytest.mark.parametrize("model", [nn.Dense(2), nnx.Sequential(nnx.relu)])
+def test_a_model_in_place_of_a_task_is_sent_to_make_train(model):
+    with pytest.raises(InputError, match=r"not a model\. Pass edropout\.training\.make_train"):
+        compare(model)
+
+
+def test_a_module_may_itself_run_the_trials():
+    class Trainer(nnx.Module):
+        def __call__(self, trial):
+            yield {"step": 1, "error": 0.25}
+
+    assert compare(Trainer(), seeds=1).rows()[0]["error"] == 0.25
 
 
 class WithFlag(nn.Module):

@@ -38,7 +38,15 @@ class UserCode:
     def rule(self, settings: Mapping[str, Any]) -> optax.GradientTransformation:
         if not callable(self.optimizer):
             return self.optimizer
-        return self.optimizer(**named_by(self.optimizer, settings))
+        given = named_by(self.optimizer, settings)
+        try:
+            return self.optimizer(**given)
+        except TypeError as error:
+            if "learning_rate" in arguments_of(self.optimizer).keys() - given.keys():
+                raise InputError(
+                    f'{error}. Put it in the grid, as in grid={{"learning_rate": (0.001, 0.01)}}.'
+                ) from error
+            raise
 
 
 class Example(NamedTuple):
@@ -74,7 +82,7 @@ def learner_for(
     if unused := settings.keys() - for_model - for_optimizer.keys() - {"rate", *LENGTHS}:
         raise InputError(
             f"Neither model nor optimizer has an argument {min(unused)!r}, so tuning it would "
-            "change nothing. Add the argument, or take it out of the grid."
+            f"change nothing. {_how_to_tune(code)}"
         )
     constants: dict[str, Any] = {}
     if _takes_traced_step_size(code, for_optimizer):
@@ -86,6 +94,16 @@ def learner_for(
         constants["rate"] = np.float32(dropout.rate)
     learner, weights = found or _at_fixed_rate(dropout, *shared)
     return learner, constants | {"weights": weights}
+
+
+def _how_to_tune(code: UserCode) -> str:
+    if not callable(code.optimizer):
+        return (
+            "The optimizer is already built. To tune it, pass the function that builds it, such as "
+            "optax.adam without brackets. Or take the setting out of the grid."
+        )
+    names = ", ".join(["rate", *LENGTHS, *arguments_of(code.optimizer)])
+    return f"The grid may hold the arguments of a model's factory, and these: {names}."
 
 
 def named_by(function: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
