@@ -25,16 +25,22 @@ def with_gains(gains, test_share=0.0):
     ("gains", "outcome", "first"),
     [
         ((0.1, 0.12), "better", "Use gaussian at rate 0.5."),
-        ((-0.1, -0.12), "worse", "Keep standard at rate 0.5."),
-        ((0.004, -0.004), "no difference", "Keep standard at rate 0.5."),
-        ((0.004, 0.005), "no difference", "Keep standard at rate 0.5."),
-        ((0.1, -0.06), "unclear", "Keep standard at rate 0.5 for now."),
+        ((-0.1, -0.12), "worse", "Use standard at rate 0.5."),
+        ((0.004, -0.004), "no difference", "Use standard at rate 0.5."),
+        ((0.004, 0.005), "no difference", "Use standard at rate 0.5."),
+        ((0.1, -0.06), "unclear", "Use standard at rate 0.5 for now."),
     ],
 )
 def test_the_outcome_and_the_first_sentence(gains, outcome, first):
     report = compare(with_gains(gains), arms=TWO)
     assert [row["outcome"] for row in report.rows()] == [None, outcome]
-    assert report.section.answers[0] == first
+    assert report.section.answers[0] == f"{first} No other rate was tried."
+
+
+def test_advice_on_a_tuned_rate_has_no_caveat():
+    options = {"grid": {"rate": (0.1, 0.5)}, "extend_grid": False, "repeat_ties": False}
+    report = compare(with_gains((0.004, -0.004)), arms=TWO, **options)
+    assert re.fullmatch(r"Use standard at rate 0\.[15]\.", report.section.answers[0])
 
 
 def test_the_margin_is_the_users():

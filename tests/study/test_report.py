@@ -1,10 +1,13 @@
 import csv
 import json
 
+import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from edropout import cli
 from edropout.study import compare
+from edropout.study._report._drawing import Pen, draw_bands
 from tests.study.made_up import GRID, plain
 
 NAME = "=../<b>$\\x$|[a](b)中"
@@ -24,7 +27,7 @@ def written(tmp_path_factory):
 def test_the_answer_and_its_plot_come_first(written):
     out, _ = written
     title, answer, outcome, _, plot, *rest = (out / "summary.md").read_text().split("\n\n")
-    assert answer == "**Use evolutional at rate 0.5.**"
+    assert answer == "**Use evolutional at rate 0.5. No other rate was tried.**"
     assert outcome.startswith("The arm evolutional is better than standard.")
     assert plot == "![plot](verdict.png)"
     assert "Final runs trained on 12,500 examples" in "".join(rest)
@@ -32,6 +35,15 @@ def test_the_answer_and_its_plot_come_first(written):
     assert {path.stem for path in out.glob("*.png")} == {"verdict", "curves", "step_sizes"}
     assert "paper" not in title + answer + "".join(rest)
     assert json.loads((out / "summary.json").read_text())["arms"]["standard"]["seeds"] == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("seeds", "bottom"), [((4, 5, 6), 4), ((1, 1, 70), 1), ((-6, -6, -3), -6.73)]
+)
+def test_a_band_reaches_zero_only_if_a_seed_does(seeds, bottom):
+    axes, errors = Figure().subplots(), np.column_stack([seeds, seeds])
+    draw_bands(axes, {"arm": ([1, 2], errors)}, {"arm": Pen("black", "arm")}, "Error")
+    assert axes.dataLim.ymin == pytest.approx(bottom, abs=0.01)
 
 
 def test_the_users_text_stays_text(written):

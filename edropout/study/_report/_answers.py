@@ -46,16 +46,16 @@ def _recommendation(study: Study, arms: Arms) -> str:
         return "This study cannot say which dropout to use."
     outcomes = {arm.name: arm.outcome.outcome for arm in judged if arm.outcome}
     if winners := [arm for arm in judged if outcomes[arm.name] == BETTER]:
-        return f"Use {_at_its_rate(min(winners, key=lambda arm: arm.mean_error or 0))}."
-    for_now = " for now" if UNCLEAR in outcomes.values() else ""
-    return f"Keep {_at_its_rate(baseline)}{for_now}."
+        return _advice_to_use(min(winners, key=lambda arm: arm.mean_error or 0))
+    return _advice_to_use(baseline, " for now" if UNCLEAR in outcomes.values() else "")
 
 
-def _at_its_rate(arm: ArmReport) -> str:
+def _advice_to_use(arm: ArmReport, how_long: str = "") -> str:
     rate = dict(arm.tuning.pick or ()).get("rate")
     if rate is None:
-        return "no dropout" if arm.name == "none" else arm.name
-    return f"{arm.name} at rate {value_text(rate)}"
+        return f"Use {'no dropout' if arm.name == 'none' else arm.name}{how_long}."
+    untuned = "" if len(arm.tuning.axes.get("rate", ())) > 1 else " No other rate was tried."
+    return f"Use {arm.name} at rate {value_text(rate)}{how_long}.{untuned}"
 
 
 def _on_outcome(study: Study, arm: ArmReport) -> str:

@@ -17,7 +17,7 @@ from edropout._files import write_atomically
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BASELINE, SUBJECT, CONTROL = "#0072B2", "#D55E00", "#777777"
-OTHERS = ("#009E73", "#E69F00", "#56B4E9", "#CC79A7", "#000000", "#B8A000")
+OTHERS = ("#009E73", "#CC79A7", "#56B4E9", "#E69F00", "#000000", "#B8A000")
 
 Curves = Mapping[str, tuple[list[float], np.ndarray] | None]
 
@@ -54,8 +54,10 @@ def draw_bands(
             mean, spread = rows.mean(0), rows.std(0, ddof=int(len(rows) > 1))
             pen = pens[name]
             axes.plot(steps, mean, marker=".", ms=3, ls=pen.style, color=pen.colour)
-            band = np.maximum(mean - spread, min(rows.min(), 0)), mean + spread
-            axes.fill_between(steps, *band, color=pen.colour, alpha=0.15, lw=0)
+            # A band that would reach zero, where no seed goes below it, ends at the lowest seed.
+            low, lowest = mean - spread, rows.min(0)
+            low = np.where((low <= 0) & (lowest >= 0), lowest, low)
+            axes.fill_between(steps, low, mean + spread, color=pen.colour, alpha=0.15, lw=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     label_axes(axes, "Step", label)
 

@@ -30,10 +30,18 @@ def tuning_figure(report: Report, pens: Pens) -> Figure | None:
     figure = Figure(figsize=(11, 0.8 + 3.4 * len(tuned)), layout="constrained")
     for setting, row in zip(tuned, figure.subplots(len(tuned), 2, squeeze=False), strict=True):
         _draw_setting(report, setting, tuned[setting], pens, *row)
-        others = ", at the best other settings" if len(tuned) > 1 else ""
-        row[0].set_title(f"Circles are picked{others}. Crosses diverged.", fontsize=10)
+        row[0].set_title(_caption(setting, tuned[setting], len(tuned) > 1), fontsize=10)
         row[1].set_title("Close up", fontsize=10)
     return figure
+
+
+def _caption(setting: str, arms: list[ArmReport], others_are_tuned: bool) -> str:
+    lines = ["A circle marks each arm's pick."]
+    if any(math.inf in _final_errors(arm, setting).values() for arm in arms):
+        lines.append("A cross marks a value that diverged.")
+    if others_are_tuned:
+        lines.append("At each point, the other settings are at their best.")
+    return "\n".join(lines)
 
 
 def _draw_setting(
