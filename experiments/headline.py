@@ -25,7 +25,7 @@ class Line(NamedTuple):
 LINES = (
     Line("standard", "as in the paper", "#0072B2", "-", 0),
     Line("evolutional", "as in the paper", "#D55E00", "-", 14),
-    Line("standard-same-step", "our control", "#0072B2", "--", -14),
+    Line("standard-same-step", "our control", "#009E73", "--", -14),
 )
 
 
@@ -57,6 +57,10 @@ def draw() -> Figure:
     axes = figure.subplots()
     for line in LINES:
         draw_line(axes, report, line)
+    cut = study.metrics.cut_step
+    assert cut, "the study has no cut of the step size"
+    axes.axvline(cut, color="black", ls=":", lw=1)
+    axes.text(cut + 150, 98, "step sizes\ncut tenfold", va="top", fontsize=9)
     axes.set(xlabel="Training step", xlim=(0, study.identity.settings["steps"]))
     axes.set(title="CIFAR-100", ylabel="Test error, %", ylim=(45, 100))
     axes.grid(alpha=0.25)
