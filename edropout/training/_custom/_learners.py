@@ -21,6 +21,7 @@ from edropout.training._layout import MeshLayout
 from edropout.training._step import Constants, Counted, Learner, Scores
 
 LENGTHS = ("steps", "batch_size", "evaluations")
+_OUR_SETTINGS = ("rate", *LENGTHS)
 # Where a value is traced, these stand in for it, so that all its values find the same learner.
 _ANY_RATE, _ANY_STEP_SIZE = 0.5, 0.1
 
@@ -79,7 +80,7 @@ def learner_for(
     """
     for_model = named_by(code.model.factory, settings)
     for_optimizer = named_by(code.optimizer, settings)
-    if unused := settings.keys() - for_model - for_optimizer.keys() - {"rate", *LENGTHS}:
+    if unused := settings.keys() - for_model - for_optimizer.keys() - set(_OUR_SETTINGS):
         raise InputError(
             f"Neither model nor optimizer has an argument {min(unused)!r}, so tuning it would "
             f"change nothing. {_how_to_tune(code)}"
@@ -102,7 +103,7 @@ def _how_to_tune(code: UserCode) -> str:
             "The optimizer is already built. To tune it, pass the function that builds it, such as "
             "optax.adam without brackets. Or take the setting out of the grid."
         )
-    names = ", ".join(["rate", *LENGTHS, *arguments_of(code.optimizer)])
+    names = ", ".join([*_OUR_SETTINGS, *arguments_of(code.optimizer)])
     return f"The grid may hold the arguments of a model's factory, and these: {names}."
 
 
@@ -113,7 +114,7 @@ def named_by(function: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: value
         for name, value in settings.items()
-        if name in taken or (takes_any and name not in ("rate", *LENGTHS))
+        if name in taken or (takes_any and name not in _OUR_SETTINGS)
     }
 
 
