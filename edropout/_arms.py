@@ -131,9 +131,9 @@ class ArmDropout:
             )
         if isinstance(self.method, Arm) and self.method.scheme is not None:
             return evolutional_dropout(key, x, self.rate, **self._with_scheme(options))
-        if not self._noise:
+        if not self.noise:
             return x
-        noisy = self._noise(key, x, self.rate, where := options.get("where"))
+        noisy = self.noise(key, x, self.rate, where := options.get("where"))
         return noisy if where is None else jnp.where(where, noisy, x)
 
     def linen(self, **options: Any) -> Any:
@@ -148,7 +148,7 @@ class ArmDropout:
         options = {**self.options, **options}
         if self.is_evolutional:
             return linen.EvolutionalDropout(self.rate, **self._with_scheme(options))
-        return linen.Dropout(self._rate_in_force, noise=self._noise, **_without_moments(options))
+        return linen.Dropout(self._rate_in_force, noise=self.noise, **_without_moments(options))
 
     def nnx(self, rngs: Any = None, **options: Any) -> Any:
         """Return a module to use as `flax.nnx.Dropout` is used.
@@ -164,22 +164,22 @@ class ArmDropout:
         if self.is_evolutional:
             return nnx.EvolutionalDropout(self.rate, **self._with_scheme(options))
         layer = nnx.Dropout(self._rate_in_force, **_without_moments(options))
-        layer.noise = self._noise
+        layer.noise = self.noise
         return layer
 
     def replacement(self) -> dict[str, Any]:
         """Return the keywords with which `replace_dropouts` puts this arm into a model."""
         if self.is_evolutional:
             return {"rate": self.rate, **self._with_scheme(self.options)}
-        return {"rate": self._rate_in_force, "scheme": self._noise or "standard"}
+        return {"rate": self._rate_in_force, "scheme": self.noise or "standard"}
 
     @property
     def _rate_in_force(self) -> Any:
         return self.rate if self.has_rate else 0.0
 
     @property
-    def _noise(self) -> Callable[..., Array] | None:
-        """That of an arm which draws no mask of ours."""
+    def noise(self) -> Callable[..., Array] | None:
+        """The noise of an arm that draws no mask of ours."""
         if not isinstance(self.method, Arm):
             return _OwnNoise(self.method)
         return _add_gaussian_noise if self.method.additive else None

@@ -3,16 +3,21 @@
 import contextlib
 import functools
 import json
+import pickle
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import flax.linen as nn
+import jax
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 
+import edropout
 from edropout import linear
+from edropout._arms import GENERAL_ARMS, ArmDropout
 from edropout._errors import InputError
 from edropout.paper import RECIPES, _reproduce, find_study, report_on, reproductions
 from edropout.runs import RunFolder
@@ -227,3 +232,44 @@ def test_a_study_of_the_preprint_opens_with_all_its_runs(stored):
         (0.1, 0.5, 1),
         (0.1, 0.362, 1),
     ]
+
+
+class FormerArm(ArmDropout):
+    def without_moments(self):
+        raise NotImplementedError
+
+
+def shift(key, x, rate):
+    return x + rate
+
+
+@pytest.mark.parametrize(
+    ("names", "function", "is_standard"),
+    [
+        (("Linen", "Nnx"), shift, False),
+        (("Dropout", "NnxDropout"), FormerArm(shift, None).without_moments, False),
+        (("Dropout", "NnxDropout"), FormerArm(GENERAL_ARMS["standard"], 0).without_moments, True),
+    ],
+)
+def test_a_pickled_layer_of_an_arm_becomes_todays(names, function, is_standard):
+    x, key = np.ones(64, np.float32), jax.random.key(0)
+    expected = nnx.Dropout(0.25)(x, rngs=key) if is_standard else x + 0.25
+
+    def reopened(layer, name):
+        vars(layer).pop("noise", None)
+        vars(layer)["function"] = function
+        former = {
+            f"{type(layer).__module__}\nDropout": f"edropout._function_modules\n{name}",
+            f"{__name__}\nFormerArm": "edropout._dropout\nDropout",
+        }
+        stored = pickle.dumps(layer, 2)
+        for today, then in former.items():
+            stored = stored.replace(today.encode(), then.encode())
+        found = pickle.loads(stored)
+        assert type(found) is type(layer)
+        return found
+
+    layer = reopened(edropout.linen.Dropout(0.25, deterministic=False), names[0])
+    np.testing.assert_allclose(layer.apply({}, x, rng=key), expected, 1e-6)
+    layer = reopened(edropout.nnx.Dropout(0.25), names[1])
+    np.testing.assert_allclose(layer(x, rngs=key), expected, 1e-6)
