@@ -24,7 +24,7 @@ from edropout.study._report import (
     write_report,
 )
 from edropout.study._statistics import half_width
-from edropout.study._text import RULE, effect_text, notes
+from edropout.study._text import RULE, SPEED, effect_text, notes
 from edropout.study._verdicts import (
     MIN_SEEDS,
     ArmReport,

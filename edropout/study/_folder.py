@@ -96,13 +96,6 @@ class StudyFolder:
         runs = self._runs()
         return self._with_runs(self.described(), runs)
 
-    def record(self, wanted: Study) -> Study:
-        """Start the study, or add to it. Runs of its arms that were put here count from then on."""
-        with locked(self.path, wait=True):
-            study = self.joined(wanted)
-            self.claim(study, {}, {})
-        return study
-
     def joined(self, wanted: Study) -> Study:
         """The study that is here, with what is wanted added to it. The folder must be `locked`.
 

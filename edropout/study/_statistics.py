@@ -125,6 +125,16 @@ def steps_to(curve: Curve, target: float) -> float | None:
     return curve.steps[-1 - int(leads.argmax())] if leads.max() >= 2 else None
 
 
+def are_scored_alike(*curves: Curve) -> bool:
+    """While all of them run. One that is scored more often would seem to reach a target sooner."""
+    end = min(curve.steps[-1] for curve in curves)
+    return len({tuple(step for step in curve.steps if step < end) for curve in curves}) == 1
+
+
+def needs_its_cut(curve: Curve, target: float) -> bool:
+    return (steps_to(curve, target) or 0) > (curve.cut_step or math.inf)
+
+
 def step_saving(pairs: Sequence[tuple[Curve, Curve]], test_share: float = 0.0) -> Saving | None:
     """The share of steps that each pair's first run saves in reaching the second's target."""
     if not pairs or any(baseline.diverged for _, baseline in pairs):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from edropout.runs import Column, Metrics
-from edropout.study._design import TUNED, Study
+from edropout.study._design import NO_RATE, Study
 from edropout.study._formats import Section, table_of
 from edropout.study._statistics import TARGET_SHARE, Interval, Saving
 from edropout.study._verdicts import BETTER, MIN_SEEDS, NO_DIFFERENCE, UNCLEAR, ArmReport
@@ -16,6 +16,10 @@ _SETTING_LABELS = {"learning_rate": "Step size", "rate": "Rate", "activation": "
 RULE = (
     "A claim is supported if all of its 95% interval bears it out, and not supported if none of it "
     "does or the arm diverged. Otherwise it is unclear."
+)
+SPEED = (
+    f"Speed counts the steps to {TARGET_SHARE:.0%} of the improvement that the rival makes before "
+    "any cut of its step size. A run that never gets there counts its length, marked by ≤ or ≥."
 )
 
 
@@ -46,7 +50,7 @@ def subjects(study: Study, arms: Arms) -> list[ArmReport]:
     if study.wording.focus and study.wording.focus in arms:
         return [arms[study.wording.focus]]
     others = [arm for name, arm in arms.items() if name != study.design.baseline]
-    return [arm for arm in others if study.design.arms[arm.name] == TUNED] or others
+    return [arm for arm in others if study.design.arms[arm.name] != NO_RATE] or others
 
 
 def _answers(study: Study, arms: Arms) -> list[str]:
@@ -208,11 +212,7 @@ def _notes_on_the_tables(study: Study, arms: Arms) -> Iterator[str]:
             covered = "Each seed drew its own split, and they allow for the rows that seeds share."
         yield f"± is the standard deviation over seeds. Brackets hold 95% intervals. {covered}"
     if any(_speed_row(study, arm) for arm in arms.values()):
-        before_cut = " before the cut of its step size" if study.metrics.cut_step else ""
-        yield (
-            f"Speed counts the steps to {TARGET_SHARE:.0%} of the improvement that the rival makes"
-            f"{before_cut}. A run that never gets there counts its length, marked by ≤ or ≥."
-        )
+        yield SPEED
 
 
 def _notes_on_an_arm(study: Study, arm: ArmReport) -> Iterator[str]:

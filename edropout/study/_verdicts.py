@@ -13,8 +13,10 @@ from edropout.study._statistics import (
     Curve,
     Interval,
     Saving,
+    are_scored_alike,
     interval,
     nearly_final_error,
+    needs_its_cut,
     on_common_steps,
     relative_gains,
     seeds_to_settle,
@@ -212,8 +214,10 @@ class _Match:
         if claim == "comparable" and holds:
             return None
         is_ahead = effect.mean > 0 if claim == "comparable" else holds
-        loser = self.rival if is_ahead else self.arm
-        if set(loser.tuning.edges) & {*EXTENDED, *self.study.design.extend}:
+        winner, loser = (self.arm, self.rival) if is_ahead else (self.rival, self.arm)
+        # A width or a length that both picked is a condition of the study, as a fixed one is.
+        shared = {name for name, _ in {*(winner.tuning.pick or ())} & {*(loser.tuning.pick or ())}}
+        if {*loser.tuning.edges} - (shared - {*EXTENDED, *self.study.design.extend}):
             return f"{loser.name} might do better beyond the edge of the grid"
         return self._doubt_of_speed(effect, holds) if claim == "faster" else None
 
@@ -221,7 +225,11 @@ class _Match:
         name, curves, gain = self.arm.name, self._curves, self._effect("better")
         if any(len(curve.steps) < MIN_EVALUATIONS for pair in curves for curve in pair):
             return f"speed takes {MIN_EVALUATIONS} evaluations to measure"
+        if not all(are_scored_alike(*pair) for pair in curves):
+            return "speed takes runs that are scored at the same steps"
         if holds:
+            if any(needs_its_cut(own, nearly_final_error(theirs)) for own, theirs in curves):
+                return f"{name} reached the target only after the cut of its step size"
             ends_higher = gain and gain.high is not None and gain.high < 0
             return f"{name} then ends with a higher error" if ends_higher else None
         if all(steps_to(own, nearly_final_error(theirs)) == own.steps[0] for own, theirs in curves):

@@ -100,6 +100,22 @@ def test_an_edge_extends_the_grid(name, values, best, tried):
     assert report.rows()[0]["at_edge"] == ""
 
 
+def test_an_edge_of_any_name_leaves_a_win_from_elsewhere_in_doubt():
+    def train(trial):
+        best = 100 if trial.arm == "standard" else 0.01
+        return falling(0.1 + abs(math.log10(trial.settings["eta"] / best)) / 50)
+
+    report = compare(train, arms=TWO, grid={"eta": (0.001, 0.01, 0.1)})
+    assert report.rows()[1]["outcome"] == "unclear"
+    assert "standard might do better beyond" in repr(report)
+
+
+def test_an_arm_with_a_rate_of_its_own_has_its_verdict_printed():
+    arms, own = (*TWO, "gaussian"), {"evolutional": {"rate": 0.3}}
+    report = compare(plain, arms=arms, arm_settings=own, claims={"better": 0.1})
+    assert '"over 10% better" for evolutional: supported' in report.section.verdicts[0]
+
+
 def test_an_edge_that_cannot_be_extended_is_flagged():
     def train(trial):
         return falling(1 / sum(trial.settings.values()) + (trial.arm == "standard"))

@@ -115,13 +115,6 @@ def test_an_arm_that_another_job_adds_meanwhile_is_no_stranger(tmp_path, monkeyp
     assert len(StudyFolder(tmp_path).read().results) == 18
 
 
-def test_runs_are_adopted_with_no_task(study, tmp_path):
-    described, other = StudyFolder(study).described(), StudyFolder(tmp_path / "other")
-    shutil.copytree(study, other.path, ignore=shutil.ignore_patterns("study.json", "summary.*"))
-    other.record(described)
-    assert other.read().results == StudyFolder(study).read().results
-
-
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     return tmp_path_factory.mktemp("finished")

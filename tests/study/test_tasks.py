@@ -94,6 +94,36 @@ def test_arms_of_unequal_length_each_have_their_own_cut(tmp_path):
     assert sorted(line.get_xdata()[-1] for line in lines) == [80, 100, 380, 400]
 
 
+def test_an_arm_is_not_faster_for_being_scored_more_often():
+    def train(trial):
+        steps = trial.settings["steps"]
+        for step in range(steps // 20, steps + 1, steps // 20):
+            yield {"step": step, "error": 0.1 + 0.5 * max(0, 1 - step / (30 + 5 * trial.seed))}
+
+    lengths = {"standard": {"steps": 2000}, "evolutional": {"steps": 200}}
+    report = compare(train, arm_settings=lengths, claims={"faster": 0}, **SMALL)
+    found = report.arms["evolutional"].verdicts["faster"]
+    assert (found.verdict, found.effect.low > 0) == ("unclear", True)
+    assert "scored at the same steps" in found.reason
+
+
+def test_an_arm_is_not_faster_for_an_earlier_cut():
+    class Cut(Task):
+        def metrics_of(self, trial):
+            return Metrics(cut_step=trial.settings["steps"] - 30)
+
+        def __call__(self, trial):
+            steps = trial.settings["steps"]
+            for step in range(10, steps + 1, 10):
+                yield {"step": step, "error": 0.3 if step > steps - 30 else 0.9 - step / 1000}
+
+    lengths = {"standard": {"steps": 400}, "evolutional": {"steps": 100}}
+    report = compare(Cut(), arm_settings=lengths, claims={"faster": 0.5}, **SMALL)
+    found = report.arms["evolutional"].verdicts["faster"]
+    assert (found.verdict, found.effect.low > 0.5) == ("unclear", True)
+    assert "only after the cut" in found.reason
+
+
 def test_seeds_that_stop_at_different_steps(tmp_path):
     def train(trial):
         pace = {"standard": (1, 1, 100), "evolutional": (4, 4, 50)}[trial.arm][trial.seed]
