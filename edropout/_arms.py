@@ -96,7 +96,7 @@ class ArmDropout:
 
     Attributes:
         method: A built-in arm, or your own function.
-        options: Default keywords for the modules.
+        options: Default keywords for the call and the modules.
     """
 
     method: Method
@@ -128,6 +128,12 @@ class ArmDropout:
             raise TypeError(
                 "dropout is called as (key, x). For a module, use dropout.linen() or "
                 "dropout.nnx(rngs)."
+            )
+        options = {**self.options, **options}
+        if options.pop("momentum", None) is not None and self.is_evolutional:
+            raise InputError(
+                "momentum needs a layer, to keep the moments in. In place of dropout(key, x), use "
+                "dropout.linen() or dropout.nnx(rngs)."
             )
         if isinstance(self.method, Arm) and self.method.scheme is not None:
             return evolutional_dropout(key, x, self.rate, **self._with_scheme(options))

@@ -113,6 +113,9 @@ class Examples:
         """From a trial's split and seed to its data. Preprocessing is fitted once for each."""
         return functools.lru_cache(_CACHED_SPLITS)(self._parts)
 
+    def forget_parts(self) -> None:
+        vars(self).pop("parts", None)
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "parts"}
 

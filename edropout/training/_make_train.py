@@ -186,6 +186,7 @@ class _FlaxTask(Task):
 
     def start_afresh(self) -> None:
         self.code, self._data = replace(self.code, token=uuid.uuid4().hex), {}
+        self.examples.forget_parts()
 
     def __call__(self, trial: Trial) -> Iterator[Line]:
         train, scored, validation = self.examples.parts(trial.split, trial.seed)

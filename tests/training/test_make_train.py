@@ -506,3 +506,34 @@ def test_what_another_process_trained_resumes_here_until_it_is_edited(tmp_path, 
     assert study(0.1, on_run=lambda *_: pytest.fail("ran again")).rows() == there.rows()
     with pytest.raises(InputError, match="change in the training step"):
         study(-0.1)
+
+
+def test_each_study_fits_the_preprocessing_as_it_is_then():
+    scale = [1]
+    train = task(preprocess=lambda _: lambda x: x * scale[0])
+
+    def error(train):
+        report = compare(train, arms=["none"], grid={"learning_rate": [0.1]}, seeds=1)
+        return report.arms["none"].mean_error
+
+    before, scale[0] = error(train), 0
+    assert error(train) == error(task(preprocess=lambda _: lambda x: x * 0)) > before
+
+
+class CallsItsDropout(nn.Module):
+    dropout: ArmDropout
+
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.Dense(2)(self.dropout(self.make_rng("dropout"), x) if train else x)
+
+
+def test_dropout_options_reach_a_plain_call():
+    def with_options(**options):
+        return task(lambda dropout: CallsItsDropout(dropout), dropout_options=options)
+
+    uniform = last(with_options(), "uniform")
+    assert last(with_options(smoothing=1.0), "evolutional") == uniform
+    assert last(with_options(), "evolutional") != uniform
+    with pytest.raises(InputError, match="momentum needs a layer"):
+        last(with_options(momentum=0.9), "evolutional")
