@@ -28,18 +28,14 @@ _QUANTILES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 _RESIZED_AT_ONCE = 256
 
 
-def dropout_of(settings: Settings) -> ArmDropout:
-    """The dropout of a run that is no trial of a study."""
+def _dropout_of(settings: Settings) -> ArmDropout:
     return ArmDropout(NETWORK_ARMS[settings.dropout], settings.rate)
 
 
 def network_problem(
-    settings: Settings,
-    data: ImageData,
-    devices: Sequence[Any] | None = None,
-    dropout: ArmDropout | None = None,
+    settings: Settings, data: ImageData, devices: Sequence[Any] | None = None
 ) -> Problem:
-    settings, dropout = settings.on_this_device(), dropout or dropout_of(settings)
+    settings = settings.on_this_device()
     images = select_images(data, settings)
     layout = LAYOUTS[settings.parallel](tuple(devices or devices_for(settings.batch_size)))
     # Runs that differ only in these share their programs.
@@ -47,7 +43,7 @@ def network_problem(
         settings, seed=0, learning_rate=1.0, steps=1, cut_at=1.0, validation=0.0, evaluations=1
     )
     return Problem(
-        network_learner(general, data.classes, layout, dropout),
+        network_learner(general, data.classes, layout),
         images.train,
         images.scored,
         settings.seed,
@@ -60,7 +56,7 @@ def network_problem(
             "steps": np.int32(settings.steps),
         },
         prefix=f"{images.scored_name}_",
-        describe=functools.partial(_describe_dropout, dropout, settings.smoothing),
+        describe=functools.partial(_describe_dropout, _dropout_of(settings), settings.smoothing),
         kept={
             "classes": data.classes,
             "class_names": data.class_names,
@@ -70,10 +66,8 @@ def network_problem(
 
 
 @functools.lru_cache(maxsize=16)
-def network_learner(
-    settings: Settings, classes: int, layout: Layout, dropout: ArmDropout | None = None
-) -> Learner:
-    network = build_network(settings, classes, layout.axis_name, dropout)
+def network_learner(settings: Settings, classes: int, layout: Layout) -> Learner:
+    network = build_network(settings, classes, layout.axis_name)
     side = network.table.side
     decays = {kind: getattr(settings, f"decay_{kind}") for kind in ("conv", "local", "fc")}
 
@@ -95,14 +89,9 @@ def network_learner(
     return Learner(lambda constants: model, optimizer, settings.batch_size, layout, prepare=prepare)
 
 
-def build_network(
-    settings: Settings,
-    classes: int,
-    axis_name: str | None = None,
-    dropout: ArmDropout | None = None,
-) -> Network:
+def build_network(settings: Settings, classes: int, axis_name: str | None = None) -> Network:
     """The settings' table with its arm's dropout."""
-    dropout = dropout or dropout_of(settings)
+    dropout = _dropout_of(settings)
     layer = functools.partial(dropout.linen, smoothing=settings.smoothing, axis_name=axis_name)
     return Network(
         TABLES[settings.network],

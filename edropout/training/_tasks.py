@@ -124,7 +124,7 @@ class NetworkTask(BuiltinTask[Settings, ImageData]):
         return _network_metrics(self.settings_for(trial))
 
     def __call__(self, trial: Trial) -> Iterator[Line]:
-        problem = network_problem(self.settings_for(trial), self.data, dropout=trial.dropout)
+        problem = network_problem(self.settings_for(trial), self.data)
         with self.watch(str(trial), problem.steps) as on_step:
             yield from run(
                 Trainer(problem),
