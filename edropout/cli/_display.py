@@ -50,11 +50,11 @@ def show_outlook(outlook: Outlook, plan: Plan, *, on_cpu: bool) -> None:
         ),
         "bold",
     )
-    if outlook.repeats:
-        say(
-            f"Repeating near-ties adds up to {outlook.repeats} runs "
-            f"({duration(outlook.repeat_seconds)}), and a pick at an edge extends the grid."
-        )
+    more = f"adds up to {outlook.more} runs ({duration(outlook.more_seconds)})"
+    if outlook.more and plan.as_published:
+        say(f"If the paper's rule picks other step sizes than the study's own, that {more}.")
+    elif outlook.more:
+        say(f"Repeating near-ties {more}, and a pick at an edge extends the grid.")
     if outlook.seconds > 3600:
         say(f"To shrink it: {', '.join(_ways_to_shrink(plan))}. With --quick it takes minutes.")
         same_study = "" if plan.as_published else "--tuned "

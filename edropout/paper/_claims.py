@@ -11,7 +11,6 @@ from edropout._files import write_atomically
 from edropout.paper._curves import CLOSE, Agreement, PapersFigure
 from edropout.paper._plans import (
     AS_PUBLISHED,
-    BY_THE_RULE,
     PUBLISHED,
     Claim,
     changes_from_the_full_study,
@@ -23,8 +22,12 @@ from edropout.study import Pen, Report, Section, Study, StudyFolder, Verdict, ta
 
 _AS_DRAWN, _AS_DESCRIBED, _NOT_RUN = "As drawn", "As described", "not run"
 _TWO_READINGS = (
-    "Each claim is judged as drawn, at the step sizes that match the paper's figure, and as "
-    "described, with both methods tuned by the paper's rule."
+    "Each claim is judged as drawn, at the step sizes that we take the paper's figure to have, and "
+    "as described, at step sizes chosen as its text says."
+)
+_OUR_MEASURE = (
+    "The paper tunes its networks of Figure 3 for the fastest convergence, and gives no measure of "
+    "that. Ours is the mean validation error over ten epochs of one seed."
 )
 _EFFECTS = (
     "A verdict comes with the share of errors or of steps that the method saves, in percent, and "
@@ -58,7 +61,7 @@ class PaperReport(Report):
         self.figure = PapersFigure(plan, runs.identity, same_schedule=same_schedule)
         self.agreements = list(self.figure.agreements(self.arms))
         pair = plan.method, plan.baseline
-        drawn = pair if plan.matches_the_figure else "no known step sizes"
+        drawn = pair if plan.knows_the_step_sizes else "no known step sizes"
         described = self._tuned_by_the_rule() if plan.has_a_rule else pair
         self.findings = [
             Finding(claim, self._judge(claim, drawn), self._judge(claim, described))
@@ -66,16 +69,10 @@ class PaperReport(Report):
         ]
 
     def _tuned_by_the_rule(self) -> _Pair | str:
-        """Whichever arms have the step sizes that it picked."""
-        picks = self.rule.step_sizes if self.rule else {}
-        arms = {
-            method: name
-            for name, pick in self.picks.items()
-            for method, size in picks.items()
-            if (self.plan.variant(name).method, pick["learning_rate"]) == (method, size)
-            and name in {*self.plan.main_arms, *BY_THE_RULE}
-        }
-        return (arms["evolutional"], arms["standard"]) if len(arms) == 2 else _NOT_RUN
+        if not (picks := self.rule.step_sizes if self.rule else {}):
+            return _NOT_RUN
+        ours, rival = (self.plan.arm_at(name, picks[name]) for name in ("evolutional", "standard"))
+        return ours, rival
 
     def _judge(self, claim: Claim, pair: _Pair | str) -> Verdict | str:
         if isinstance(pair, str):
@@ -204,7 +201,9 @@ class PaperReport(Report):
         }
 
     def _notes(self) -> Iterator[str]:
-        yield from (_TWO_READINGS, _EFFECTS, *self.plan.caveats)
+        yield from (_TWO_READINGS, _EFFECTS, study.SPEED, *self.plan.caveats)
+        if self.rule:
+            yield _OUR_MEASURE
         if self.agreements:
             yield (
                 f"Curves agree if they are within {CLOSE:g} points on average. A distance ends at "
@@ -254,7 +253,7 @@ def published_studies_in(folder: Path) -> list[Path]:
 def write_claims(folder: Path) -> tuple[Section, Path]:
     """Write claims.md. A study with other settings than the paper's gives it no verdict."""
     reports = dict(part for path in published_studies_in(folder) for part in _reports_on(path))
-    rows, notes = [], [_EFFECTS]
+    rows, notes = [], [_EFFECTS, study.SPEED, _OUR_MEASURE]
     for name, plan in PUBLISHED.items():
         own = {label: report for label, report in reports.items() if report.name == name}
         found = {label: report.findings for label, report in own.items() if not report.changes}

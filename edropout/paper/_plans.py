@@ -83,6 +83,11 @@ class Plan:
             except InputError as error:
                 own = ", ".join(map(repr, [MATCHED, *self.variants]))
                 raise InputError(f"In arms: {error} This study also takes {own}.") from None
+        if self.method in BY_THE_RULE and (controls := {MATCHED, _SAME_STEP} & {*self.arms}):
+            raise InputError(
+                f"{min(controls)} takes the method's step size, which this study leaves to the "
+                f"paper's rule. Use its own arms: {', '.join(BY_THE_RULE)}."
+            )
         for rate in self.rates or ():
             with_changes(self.settings, {"rate": rate})
         if self.as_published:
@@ -109,6 +114,14 @@ class Plan:
     def variant(self, arm: str) -> Variant:
         return self.variants.get(arm) or Variant(BASELINE if arm == MATCHED else arm)
 
+    def arm_at(self, method: str, step_size: float | str) -> str:
+        """The arm for the rule's pick. If one of the usual arms has that step size, it serves."""
+        for arm in filter(None, (self.baseline, self.method, self.control)):
+            own, settings = self.variant(arm)
+            if (own, settings.get("learning_rate", self.learning_rates[0])) == (method, step_size):
+                return arm
+        return f"{method}-tuned"
+
     def changed(self, changes: Mapping[str, Any]) -> "Plan":
         """Apply a user's settings, which may include the plan's own. A schedule is for all arms."""
         for name, instead in _SET_BY_THE_STUDY.items():
@@ -134,7 +147,7 @@ class PaperPlan(Plan):
 
     Attributes:
         drawn: for each of the figure's curves, the arm that stands for it. Any other is a control.
-        matches_the_figure: whether we know step sizes at which those arms resemble the curves.
+        knows_the_step_sizes: whether the paper gives those of its curves, or we inferred them.
         has_the_papers_schedule: whether the step size is cut where the figure's curves drop.
         caveats: what a reader must know of this comparison in particular.
     """
@@ -143,7 +156,7 @@ class PaperPlan(Plan):
     drawn: Mapping[str, str]
     claims: tuple[Claim, ...]
     caveats: tuple[str, ...]
-    matches_the_figure: bool = True
+    knows_the_step_sizes: bool = True
     has_the_papers_schedule: bool = False
     seeds: tuple[int, ...] = (0, 1, 2)
     extend_grid: bool = False
@@ -248,7 +261,7 @@ PUBLISHED = {
         {"steps": 11_850},
         method="evolutional-tuned",
         baseline="standard-tuned",
-        matches_the_figure=False,
+        knows_the_step_sizes=False,
         caveats=("The cut of the step size is ours.",),
     ),
     "cifar10": _figure_3(
@@ -325,7 +338,7 @@ PUBLISHED = {
         learning_rates=("paper",),
         figure="Figure 2",
         drawn={arm: arm for arm in (BASELINE, "data-dependent")},
-        matches_the_figure=False,
+        knows_the_step_sizes=False,
         claims=(
             Claim("training error falls faster", "faster", metric="train_error"),
             Claim("test error falls faster", "faster"),

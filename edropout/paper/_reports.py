@@ -22,7 +22,8 @@ CLAIMS = {claim.kind: claim.threshold for claim in PUBLISHED["cifar100"].claims}
 
 
 def is_the_papers_case(identity: Identity) -> bool:
-    return short_name(identity) == identity.data["name"] == "cifar100"
+    """Whether a tuned study gets the paper's claims unasked. `PaperReport` judges its own."""
+    return identity.settings["study"] == identity.data["name"] == "cifar100"
 
 
 def report_type_for(identity: Identity, folder: Path) -> Callable[[Study], Report]:
@@ -47,7 +48,7 @@ def wording_for(identity: Identity, design: Design, method: str | None) -> Wordi
     notes.append(f"One test example is {100 / data['test_size']:.2g} points of error.")
     if changes := changes_from_the_full_study(identity, design):
         notes.append(f"Changed from the full study: {changes}.")
-    if design.claims == CLAIMS and not as_published:
+    if design.claims == CLAIMS:
         asked = "" if is_the_papers_case(identity) else ", and were asked of this data"
         notes.append(f"The two claims are the paper's about CIFAR-100{asked}.")
     if is_network and not as_published:
@@ -96,7 +97,9 @@ def _report_on_one(path: Path, paper_claims: bool) -> Report:
     with reading(path / "study.json"):
         if identity.settings["study"] == RULE_STUDY:
             return write_report(path, report_type=RuleReport)
-        if paper_claims or is_the_papers_case(identity):
+        if is_as_published(identity):
+            design = replace(design, claims={})
+        elif paper_claims or is_the_papers_case(identity):
             design = replace(design, claims=CLAIMS)
         wording = wording_for(identity, design, stored.wording.focus)
         report_type = report_type_for(identity, path)

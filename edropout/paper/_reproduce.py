@@ -16,7 +16,7 @@ from edropout.data import find_sparse_sets, read_libsvm
 from edropout.paper._cost import cost_of
 from edropout.paper._plans import AS_PUBLISHED, BY_THE_RULE, MATCHED, Plan
 from edropout.paper._reports import CLAIMS, is_the_papers_case, report_type_for, wording_for
-from edropout.paper._rule import RuleReport, rule_comparison
+from edropout.paper._rule import RULE_FOLDER, RuleReport, rule_comparison
 from edropout.runs import NOISE, Result, Trial, stored_setting
 from edropout.study import Comparison, Key, Report
 from edropout.training import LinearTask, NetworkTask, Settings, Watch, images_for
@@ -26,13 +26,13 @@ _REPORT_SECONDS = 15  # runs shorter than this would spend their time on plots
 
 
 class Outlook(NamedTuple):
-    """What is left to do. Repeating near-ties may add up to `repeats` runs and their seconds."""
+    """What is left to do. Near-ties, or the paper's rule, may add up to `more` runs."""
 
     runs: int
     seconds: float
     seconds_to_verdict: float
-    repeats: int
-    repeat_seconds: float
+    more: int
+    more_seconds: float
 
 
 @dataclass
@@ -86,10 +86,13 @@ class Reproduction:
             training = _on_workers(tuning, jobs) + _on_workers(finals, jobs)
             return len(runs) * cost.compiling + training
 
-        repeats = sum(runs.repeats for runs in left.values())
+        more = [cost.tuning] * sum(runs.repeats for runs in left.values())
+        if for_the_rule:
+            may_move = sum(self._stand_in(arm) != arm for arm in plan.arms)
+            more += [cost.final] * may_move * len(plan.seeds)
         first = seconds(plan.main_arms)
         rest = seconds([arm for arm in plan.arms if arm not in plan.main_arms])
-        return Outlook(count, first + rest, first, repeats, repeats * cost.tuning / jobs)
+        return Outlook(count, first + rest, first, len(more), _on_workers(more, jobs))
 
     def run(
         self,
@@ -143,15 +146,11 @@ class Reproduction:
         return self.plan.variant(arm).settings
 
     def _stand_in(self, arm: str) -> str:
-        """If one of the study's usual arms has the step size that the rule picks, it serves."""
-        plan = self.plan
-
-        def kind_of(name: str) -> tuple[str, Any]:
-            size = self._own_settings(name).get("learning_rate", plan.learning_rates[0])
-            return plan.variant(name).method, size
-
-        twins = (name for name in plan.main_arms if kind_of(name) == kind_of(arm))
-        return next(twins, arm) if arm in BY_THE_RULE else arm
+        """Until the rule has picked, it is taken to pick the study's usual step size."""
+        if method := BY_THE_RULE.get(arm):
+            size = self._step_sizes.get(method, self.plan.learning_rates[0])
+            return self.plan.arm_at(method, size)
+        return arm
 
     def _comparison(self, arms: Sequence[str], seeds: Sequence[int] | None = None) -> Comparison:
         """It runs these arms. Its design also has those whose runs are already in the folder."""
@@ -208,8 +207,9 @@ def reproductions(
     if stored == plan.name + AS_PUBLISHED:
         raise InputError(f"{out} holds the paper's study. Omit --tuned, or choose another --out.")
     if isinstance(plan.settings, Settings):
-        settings = plan.settings.on_this_device(stored_setting(out, "dtype"))
-        images = images_for(settings, data_dir, out)
+        begun = out if stored else out / RULE_FOLDER  # the rule may run before the study
+        settings = plan.settings.on_this_device(stored_setting(begun, "dtype"))
+        images = images_for(settings, data_dir, begun)
         task = NetworkTask(
             settings, images, labels, watch=watch, checkpoint_seconds=checkpoint_seconds
         )

@@ -10,7 +10,16 @@ import numpy as np
 import pytest
 
 from edropout._errors import InputError
-from edropout.paper import PUBLISHED, RECIPES, Reproduction, find_study, report_on, write_claims
+from edropout.paper import (
+    PUBLISHED,
+    RECIPES,
+    Reproduction,
+    _reproduce,
+    find_study,
+    report_on,
+    write_claims,
+)
+from edropout.paper._cost import Cost
 from edropout.paper._curves import _published
 from edropout.training import NetworkTask
 from tests.training.tiny import images
@@ -100,6 +109,26 @@ def test_the_rule_goes_by_speed_and_its_pick_becomes_the_control(run):
     assert report.picks["standard-tuned"]["learning_rate"] == 0.005
     assert "evolutional-tuned" not in report.arms
     assert report.findings[0].as_described.effect.mean == pytest.approx(1 - 0.5 / 0.6, abs=0.01)
+
+
+def test_a_tuned_arm_on_its_own_is_still_the_usual_arm_at_the_pick(run):
+    whole, _ = run("cifar100", cifar(control=BEST))
+    report, trained = run("cifar100", cifar(control=BEST), arms=["standard-tuned"])
+    assert (trained, report.findings) == ([], whole.findings)
+
+
+def test_the_cost_says_what_the_rule_may_add(tmp_path, monkeypatch):
+    monkeypatch.setattr(_reproduce, "cost_of", lambda *_: Cost(0, 0, 100))
+    plan = find_study("cifar100")
+    part = Reproduction(plan, NetworkTask(plan.settings, DATA, plan.labels), tmp_path)
+    outlook = part.outlook(None, 1)
+    assert (outlook.runs, outlook.more, outlook.more_seconds) == (17, 6, 600)
+
+
+@pytest.mark.parametrize("arm", ["standard-same-step", "standard-matched"])
+def test_svhn_has_no_control_at_a_step_size_that_it_does_not_know(arm):
+    with pytest.raises(InputError, match="leaves to the paper's rule"):
+        find_study("svhn").changed({"arms": [arm]})
 
 
 def test_without_the_rule_there_is_no_verdict_as_described(run):
