@@ -23,6 +23,7 @@ from edropout.runs._folder import (
     execute,
     read_stored,
     reading,
+    refuse_to_overwrite,
     stored_data,
     stored_setting,
 )

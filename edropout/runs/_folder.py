@@ -217,11 +217,7 @@ def claim_folder(
     folder = manifest.parent
     content = json.loads(json.dumps(content))
     if not manifest.exists():
-        if taken := sorted(path.name for pattern in outputs for path in folder.glob(pattern)):
-            raise InputError(
-                f"{folder} already holds {', '.join(taken)}, which would be overwritten. "
-                "Choose another --out, or move those away."
-            )
+        refuse_to_overwrite(folder, outputs)
         write_json(manifest, {"format": FORMAT, **content})
         return
     stored = read_stored(manifest)
@@ -231,6 +227,14 @@ def claim_folder(
         raise InputError(
             f"{folder} was started with other settings: {'; '.join(differences)}. "
             "Repeat the first command to resume it, or choose another --out."
+        )
+
+
+def refuse_to_overwrite(folder: Path, outputs: Iterable[str]) -> None:
+    if taken := sorted(path.name for pattern in outputs for path in folder.glob(pattern)):
+        raise InputError(
+            f"{folder} already holds {', '.join(taken)}, which would be overwritten. "
+            "Choose another --out, or move those away."
         )
 
 

@@ -29,6 +29,7 @@ from edropout.runs import (
     read_stored,
     reading,
     refuse_experiment,
+    refuse_to_overwrite,
     upgraded_study,
 )
 from edropout.study._design import (
@@ -111,7 +112,11 @@ class StudyFolder:
         runs = {run: every_run[run] for run in every_run if run not in self._abandoned}
         stored = self.described() if self._manifest.exists() else None
         if not (stored and (runs or attended)):
-            return self._with_runs(wanted, runs)
+            study = self._with_runs(wanted, runs)
+            if not stored:
+                foreign = () if study.started or self._abandoned else _STAGES
+                refuse_to_overwrite(self.path, (*_OUTPUTS, *foreign))
+            return study
 
         keys = {
             run: _key_of(stored.design, run.path, request)
@@ -146,12 +151,7 @@ class StudyFolder:
             if (found := run.codes()) or run.holds_work or not codes[key].hashes:
                 check_code(self.path, [Code(study.version), *found], codes[key])
                 earlier[run, key] = found
-        content = _as_json(study)
-        if self._manifest.exists():
-            write_json(self._manifest, {"format": FORMAT, **content})
-        else:
-            foreign = () if study.started or self._abandoned else _STAGES
-            claim_folder(self._manifest, content, (*_OUTPUTS, *foreign), {})
+        write_json(self._manifest, {"format": FORMAT, **_as_json(study)})
         for run in self._abandoned:
             shutil.rmtree(run.path)
         for (run, key), found in earlier.items():

@@ -17,6 +17,7 @@ from edropout.paper import (
     _reproduce,
     find_study,
     report_on,
+    reproductions,
     write_claims,
 )
 from edropout.paper._cost import Cost
@@ -146,6 +147,31 @@ def test_svhn_runs_each_method_at_the_rules_pick(run):
     ]
     assert verdicts(report) == {"converges faster": ("no known step sizes", "unclear")}
     assert run("svhn", curves, seeds=1)[1] == []
+
+
+def test_a_file_in_the_way_is_refused_before_the_rule_has_run(run, tmp_path):
+    (tmp_path / "svhn").mkdir()
+    (tmp_path / "svhn/summary.md").write_text("Mine.")
+    with pytest.raises(InputError, match=r"already holds summary\.md"):
+        run("svhn", {})
+    assert not (tmp_path / "svhn/rule").exists()
+
+
+def test_a_rule_that_began_before_its_study_keeps_its_precision(tmp_path, monkeypatch):
+    def stop(task, trial):
+        yield {"step": 1, "validation_error": 0.5}
+        raise KeyboardInterrupt
+
+    def part():
+        return next(reproductions(find_study("svhn"), None, tmp_path, None, 600, claim=True))
+
+    monkeypatch.setattr(NetworkTask, "__call__", stop)
+    monkeypatch.setattr("edropout.training._tasks.load_images", lambda *_, **__: DATA)
+    with monkeypatch.context() as on_a_tpu, pytest.raises(KeyboardInterrupt):
+        on_a_tpu.setattr("edropout.training._settings.has_fast_bfloat16", lambda device: True)
+        part().run(None, lambda *_: None, lambda _: None, progress=False)
+    assert not (tmp_path / "study.json").exists()
+    assert part().task.settings.dtype == "bfloat16"
 
 
 def test_the_papers_curves_end_where_its_figures_do():
