@@ -115,7 +115,7 @@ class Reproduction:
         def run(arms: Sequence[str], seeds: Sequence[int] | None = None) -> Report:
             if self._rule and _need_the_rule(arms):
                 found = self._rule.run(executor, on_run, progress=progress)
-                self._step_sizes = RuleReport(found.study).step_sizes
+                self._rule, self._step_sizes = None, RuleReport(found.study).step_sizes
             return self._comparison(arms, seeds).run(executor, and_report, progress=progress)
 
         report = None

@@ -56,7 +56,7 @@ def network_problem(
             "steps": np.int32(settings.steps),
         },
         prefix=f"{images.scored_name}_",
-        describe=functools.partial(_describe_dropout, _dropout_of(settings), settings.smoothing),
+        describe=functools.partial(_describe_dropout, settings),
         kept={
             "classes": data.classes,
             "class_names": data.class_names,
@@ -105,14 +105,14 @@ def build_network(settings: Settings, classes: int, axis_name: str | None = None
     )
 
 
-def _describe_dropout(dropout: ArmDropout, smoothing: float, moments: np.ndarray) -> Line:
+def _describe_dropout(settings: Settings, moments: np.ndarray) -> Line:
     """The arm's noise, the share of silent units, and quantiles of `d p_i`, given the moments."""
-    arm = dropout.method
+    arm = _dropout_of(settings).method
     assert isinstance(arm, Arm)
-    smoothing = arm.smoothing_for(smoothing)
+    smoothing = arm.smoothing_for(settings.smoothing)
     noise = 1.0
     if arm.scheme is not None and moments.any():  # a mask cannot change a silent layer
-        noise = float(theory.noise(moments, dropout.rate, scheme=arm.scheme, smoothing=smoothing))
+        noise = float(theory.noise(moments, settings.rate, scheme=arm.scheme, smoothing=smoothing))
     shares = np.asarray(optimal_probabilities(moments, smoothing=smoothing), float) * moments.size
     return {
         NOISE.key: round(noise, 4),
