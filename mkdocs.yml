@@ -31,7 +31,6 @@ nav:
           - CIFAR-10: repository/experiments/results/as-published/cifar10/summary.md
           - SVHN: repository/experiments/results/as-published/svhn/summary.md
           - CIFAR-100: repository/experiments/results/as-published/cifar100/summary.md
-          - CIFAR-100, unmirrored: repository/experiments/results/as-published/cifar100-unmirrored/summary.md
           - Batch norm: repository/experiments/results/as-published/batchnorm/summary.md
           - Linear models: repository/experiments/results/as-published/linear/summary.md
       - Reports, tuned:

@@ -10,7 +10,7 @@ from nbclient import NotebookClient
 from tests.data.samples import write_cifar100
 
 ROOT = Path(__file__).parents[1]
-RECORD = "experiments/results/as-published/cifar100-unmirrored"
+RECORD = "experiments/results/as-published/cifar100"
 
 
 def test_the_notebook_quotes_the_runs_as_published():
