@@ -15,6 +15,7 @@ import argparse
 import hashlib
 import re
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +47,13 @@ def record_study(name: str, arguments: list[str]) -> None:
         if not (out / "study.json").exists():  # at most the paper's rule has begun
             recording.copy_finished_runs(out, recording.RESULTS / own)
         elif ended or set(recording.finished_runs(out)) != before:
-            report_on(out)
             # The tuned linear study has thousands of runs, and repeating them takes minutes.
             with_runs = as_published or not (out / "sets").exists()
-            recording.record_report(own, out, with_runs=with_runs)
+            # A report on `out` would speak of begun runs, which the record does not hold.
+            with tempfile.TemporaryDirectory() as finished:
+                recording.copy_finished_runs(out, Path(finished))
+                report_on(Path(finished))
+                recording.record_report(own, Path(finished), with_runs=with_runs)
             if as_published:
                 write_claims(recording.RESULTS / "as-published")
 

@@ -130,6 +130,14 @@ def test_an_interrupted_study_is_recorded_and_the_users_own_is_left_alone(monkey
     assert [path.read_text() for path in Path("runs/made-up").iterdir()] == ["mine"]
 
 
+def test_the_record_of_an_interrupted_study_rebuilds_its_report(monkeypatch):
+    with pytest.raises(KeyboardInterrupt):
+        record_made_up(monkeypatch, interrupted_at(1), (0.01, 0.1))
+    recorded = Path("results/made-up/summary.md").read_text()
+    cli.main(["report", "results/made-up"])
+    assert Path("results/made-up/summary.md").read_text() == recorded
+
+
 def test_a_recorded_run_is_not_redone_where_it_was_only_begun(monkeypatch, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         record_made_up(monkeypatch, interrupted_at(1), (0.01, 0.1))
