@@ -322,9 +322,10 @@ PUBLISHED = {
         variants={"none-sigmoid": Variant("none", {"activation": "sigmoid"})},
         figure="Figure 2",
         drawn={arm: arm for arm in ("none", "batchnorm", "batchnorm-dropout", "evolutional")},
-        claims=(Claim("comparable to batch norm with dropout", "comparable", 0.05),),
+        claims=(Claim("comparable to batch norm with dropout", "better", -0.05),),
         caveats=(
-            'The paper gives no figure for "comparable". We take it to mean within 5%.',
+            'The paper gives no figure for "comparable". We take it to mean at most 5% more '
+            "errors, so that a lead cannot count against the method.",
             "The paper's runs have 65,000 steps. An arm that starts slowly may catch up in those.",
             "The arm none-sigmoid tests our guess that the paper's arm without batch norm kept the "
             "sigmoids of the Caffe example, though the text says ReLUs.",

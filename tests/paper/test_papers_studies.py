@@ -237,13 +237,20 @@ def test_the_headline_compares_errors_of_the_same_seeds_and_names_divergence(run
     assert "standard at 0.01 diverges on 1" in headline
 
 
-def test_batch_norm_has_relus_and_is_judged_as_comparable(run):
-    curves = {("evolutional", 0.001): FAST, ("batchnorm-dropout", 0.001): (0.505, 3000)}
-    report, trained = run("batchnorm", curves)
+def test_batch_norm_has_relus(run):
+    _, trained = run("batchnorm", {})
     sigmoids = [each.dropout for each in trained if each.activation == "sigmoid"]
     assert (len(trained), sigmoids) == (18, ["none"] * 3)
     assert {(each.learning_rate, each.batch_size) for each in trained} == {(0.001, 100)}
-    assert list(verdicts(report).values()) == [("supported", "supported")]
+
+
+@pytest.mark.parametrize(
+    ("rivals_error", "verdict"), [(0.6, "supported"), (0.49, "supported"), (0.45, "not supported")]
+)
+def test_only_a_loss_counts_against_being_comparable_to_batch_norm(run, rivals_error, verdict):
+    curves = {("evolutional", 0.001): FAST, ("batchnorm-dropout", 0.001): (rivals_error, 3000)}
+    report, _ = run("batchnorm", curves, arms=["evolutional", "batchnorm-dropout"])
+    assert list(verdicts(report).values()) == [(verdict, verdict)]
 
 
 def test_the_matched_control_has_the_methods_noise_and_step_size(run):
