@@ -21,6 +21,10 @@ from edropout.runs import read_stored, stored_setting
 from edropout.study import Pen, Report, Section, Study, StudyFolder, Verdict, table_of
 
 _AS_DRAWN, _AS_DESCRIBED, _NOT_RUN = "As drawn", "As described", "not run"
+_QUICK = (
+    "This quick run only shows that the study works. For errors like the paper's, and a verdict, "
+    "leave out QUICK=1 or --quick."
+)
 _TWO_READINGS = (
     "Each claim is judged as drawn, at the step sizes that we take the paper's figure to have, and "
     "as described, at step sizes chosen as its text says."
@@ -56,6 +60,7 @@ class PaperReport(Report):
         super().__init__(runs)
         self.name, self.rule = short_name(runs.identity), rule
         self.plan = plan = PUBLISHED[self.name]
+        self._is_quick = bool(runs.identity.settings["quick"])
         self.changes = changes_from_the_full_study(runs.identity, runs.design)
         same_schedule = plan.has_the_papers_schedule and not self.changes
         self.figure = PapersFigure(plan, runs.identity, same_schedule=same_schedule)
@@ -89,7 +94,8 @@ class PaperReport(Report):
         }
         ours = {name: pen._replace(label=f"our {pen.label}") for name, pen in pens.items()}
         data = self.study.identity.data["name"]
-        title = f"Our runs on {'a sample or stand-in, ' * self.figure.is_sample}{data}"
+        title = f"Our {'quick ' * self._is_quick}runs on "
+        title += f"{'a sample or stand-in, ' * self.figure.is_sample}{data}"
         title += f", over the paper's {plan.figure}" if self.figure.curves else ""
         return {
             "training_and_test": self.figure.draw(title, self.arms, ours),
@@ -101,7 +107,7 @@ class PaperReport(Report):
         usual, method = super().section, self.arms.get(self.plan.method)
         rivals = [name for name, arm in self.arms.items() if arm is not method and arm.finals]
         rows = {
-            "The paper's claims": list(map(_claim_row, self.findings)),
+            "The paper's claims": [] if self._is_quick else list(map(_claim_row, self.findings)),
             "Our test error beside the paper's, %": list(map(self._curve_row, self.agreements)),
             f"What {self.plan.method} saves against each arm, %": [
                 self._rival_row(rival) for rival in rivals if method and method.finals
@@ -110,10 +116,10 @@ class PaperReport(Report):
         tables = [table_of(caption, found) for caption, found in rows.items() if found]
         tables += [usual.tables[0], *([self.rule.table] if self.rule else [])]
         answers = [self._headline(), *self._on_the_curves()]
-        if self.changes:
-            answers.insert(
-                1, "This study has other settings, so its verdicts are not on the paper."
-            )
+        if self._is_quick:
+            answers.insert(0, _QUICK)
+        elif self.changes:
+            answers.insert(1, "This study has other settings, so it does not judge the paper.")
         answers += [self.rule.answer] if self.rule else []
         notes = [*self._notes(), *study.notes(self.study, self.arms), study.RULE]
         return Section(usual.title, answers, list(self._reasons()), tables, notes)

@@ -118,13 +118,15 @@ class PapersFigure:
         )
 
     def draw(self, title: str, arms: Mapping[str, ArmReport], pens: Mapping[str, Pen]) -> Any:
-        """Our curves as lines, over the paper's as broad strokes, for the steps that both cover."""
+        """Our curves as lines, over the paper's as broad strokes, until either ends."""
         figure, panels = study.new_figure(title, len(_METRICS), 3.0)
         ends = [
             [run.steps for arm in arms.values() for run in arm.finals.values() if not run.diverged],
             [splits["test"].steps[-1] for splits in self.curves.values()],
         ]
         end = min((max(steps) for steps in ends if steps), default=1)
+        # A very short run may end before the paper's test curves have begun.
+        end = max([end, *(splits["test"].steps[1] for splits in self.curves.values())])
         for axes, (split, metric) in zip(panels, _METRICS.items(), strict=True):
             for method, splits in self.curves.items():
                 if curve := splits.get(split):

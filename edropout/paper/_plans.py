@@ -218,8 +218,8 @@ _INFERRED = (
 )
 _OUR_SCHEDULE = "The length of the runs, and the cut of the step size, are ours."
 _CIFAR_WEIGHTS = (
-    "The initial weights have cuda-convnet's deviations, and not the paper's 0.01 in every layer. "
-    "With the paper's, a trial of the CIFAR-100 network was still at chance after 1,500 steps."
+    "The full study's initial weights have cuda-convnet's deviations, and not the paper's 0.01 in "
+    "every layer. With the paper's, a trial on CIFAR-100 was still at chance after 1,500 steps."
 )
 
 
@@ -325,7 +325,7 @@ PUBLISHED = {
         claims=(Claim("comparable to batch norm with dropout", "better", -0.05),),
         caveats=(
             'The paper gives no figure for "comparable". We take it to mean at most 5% more '
-            "errors, so that a lead cannot count against the method.",
+            "errors, so that a lead cannot count against the method. We chose that after our runs.",
             "The paper's runs have 65,000 steps. An arm that starts slowly may catch up in those.",
             "The arm none-sigmoid tests our guess that the paper's arm without batch norm kept the "
             "sigmoids of the Caffe example, though the text says ReLUs.",

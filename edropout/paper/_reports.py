@@ -61,7 +61,7 @@ def wording_for(identity: Identity, design: Design, method: str | None) -> Wordi
     elif len(design.grid["learning_rate"]) == 1 and not as_published:
         withheld = "the step size was not tuned"
     title = f"The {study} study" + ("" if data["name"] == study else f" on {data['name']}")
-    title += ", as published" if as_published else ""
+    title += ", a quick run" if settings["quick"] else ", as published" if as_published else ""
     return Wording(title, tuple(filter(None, notes)), method, withheld)
 
 

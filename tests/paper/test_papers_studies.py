@@ -35,7 +35,7 @@ def run(tmp_path, monkeypatch):
     """Run a study whose curves are made up, by method and step size. Any other run is slow."""
     monkeypatch.setattr("edropout.study._figures.save_figures", lambda *_: [])
 
-    def run(name, curves, folder=None, complete=True, **changes):
+    def run(name, curves, folder=None, complete=True, quick=False, **changes):
         trained = []
 
         def train(task, trial):
@@ -51,7 +51,7 @@ def run(tmp_path, monkeypatch):
                 yield {"step": step, "noise": 4.0, "train_error": error / 2, **scores}
 
         monkeypatch.setattr(NetworkTask, "__call__", train)
-        plan = find_study(name).changed(changes)
+        plan = find_study(name, quick=quick).changed(changes)
         facts = {"name": plan.settings.dataset, "complete": complete}
         task = NetworkTask(
             plan.settings, replace(DATA, provenance=DATA.provenance | facts), plan.labels
@@ -235,6 +235,17 @@ def test_the_headline_compares_errors_of_the_same_seeds_and_names_divergence(run
     assert f"evolutional at 0.01 ends at {report.arms['evolutional'].errors[0]:.2%}" in headline
     assert "over 1 seed," in headline
     assert "standard at 0.01 diverges on 1" in headline
+
+
+def test_a_quick_run_is_named_as_one_and_its_figure_reaches_the_papers_curves(run):
+    report, _ = run("cifar100", cifar(control=BEST), quick=True)
+    section, figure = report.section, report.figures()["training_and_test"]
+    assert all("quick run" in text for text in (section.title, section.answers[0]))
+    assert "quick run" in figure.get_suptitle()
+    assert "of 3 seeds" not in report.files[0].read_text()
+    test_panel = figure.axes[0]
+    papers = [line for line in test_panel.lines if line.get_label().startswith("the paper's")]
+    assert [sum(line.get_xdata() <= test_panel.get_xlim()[1]) for line in papers] == [2, 2]
 
 
 def test_batch_norm_has_relus(run):
