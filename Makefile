@@ -24,7 +24,7 @@ OUT_FLAG = $(if $(OUT),--out $(call path,$(OUT)))
 DATA_FLAG = $(if $(DATA_DIR),--data-dir $(call path,$(DATA_DIR)))
 QUICK_FLAG = $(if $(filter-out 0 no false,$(QUICK)),--quick)
 
-.PHONY: help install constraints demo test check-gpu lint docs map lora benchmark record reproduce $(STUDIES:%=reproduce-%)
+.PHONY: help install constraints demo test check-gpu lint docs map lora benchmark record reproduce
 
 help reproduce:
 	@echo "make demo              tuned standard against evolutional dropout, on two small tasks"
@@ -55,13 +55,13 @@ constraints:
 demo: $(VENV)/.installed
 	@$(BIN)/edropout demo $(OUT_FLAG)
 
-$(STUDIES:%=reproduce-%): reproduce-%: $(VENV)/.installed
+reproduce-%: $(VENV)/.installed
 	@$(BIN)/edropout reproduce $* $(QUICK_FLAG) $(DATA_FLAG) $(OUT_FLAG) $(ARGS)
 
 # The tests spend their time compiling. XLA's own passes still run, but not LLVM's.
 test: export XLA_FLAGS ?= --xla_backend_optimization_level=0
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -ra --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 check-gpu: $(GPU_VENV)/.installed
 	$(GPU_VENV)/bin/python -m pytest tests/gpu_compiler.py --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.importorskip("mkdocs", reason="needs the docs extra")
+pytest.importorskip("mkdocs", reason="needs mkdocs, which `make docs` installs")
 
 ROOT = Path(__file__).parents[1]
 REPORT = "repository/experiments/results/summary"
