@@ -30,6 +30,7 @@ class Arm:
         smoothing: the share of the probability that is spread evenly, unless a run sets its own.
         additive: whether it adds Gaussian noise.
         batch_norm: whether a network's batch-norm rows are switched on.
+        unscaled: whether a network masks with 0 and 1, and multiplies by `1 - rate` in scoring.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Arm:
     smoothing: float = 0.0
     additive: bool = False
     batch_norm: bool = False
+    unscaled: bool = False
 
     @property
     def is_standard(self) -> bool:
@@ -68,11 +70,12 @@ _BATCH_NORM = _by_name(
     Arm("batchnorm", batch_norm=True), Arm("batchnorm-dropout", "bernoulli", batch_norm=True)
 )
 
-NETWORK_ARMS = _UNWEIGHTED | _EVOLUTIONAL | _BATCH_NORM
+_GAUSSIAN = _by_name(Arm("gaussian", additive=True))
+_UNSCALED = _by_name(Arm("standard-unscaled", "bernoulli", unscaled=True))
+
+NETWORK_ARMS = _UNWEIGHTED | _UNSCALED | _EVOLUTIONAL | _GAUSSIAN | _BATCH_NORM
 LINEAR_ARMS = _UNWEIGHTED | _DATA_DEPENDENT
-GENERAL_ARMS = (
-    _UNWEIGHTED | _EVOLUTIONAL | _DATA_DEPENDENT | _by_name(Arm("gaussian", additive=True))
-)
+GENERAL_ARMS = _UNWEIGHTED | _EVOLUTIONAL | _DATA_DEPENDENT | _GAUSSIAN
 """Those that suit any model."""
 
 

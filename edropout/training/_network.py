@@ -1,7 +1,7 @@
 """One of the paper's networks, from its settings to a problem: its images, rule and dropout."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -93,6 +93,8 @@ def build_network(settings: Settings, classes: int, axis_name: str | None = None
     """The settings' table with its arm's dropout."""
     dropout = _dropout_of(settings)
     layer = functools.partial(dropout.linen, smoothing=settings.smoothing, axis_name=axis_name)
+    if isinstance(dropout.method, Arm) and dropout.method.unscaled:
+        layer = functools.partial(_unscaled, layer, settings.rate)
     return Network(
         TABLES[settings.network],
         classes,
@@ -105,13 +107,21 @@ def build_network(settings: Settings, classes: int, axis_name: str | None = None
     )
 
 
+def _unscaled(layer: Callable[..., Any], rate: float, name: str) -> Callable[..., Array]:
+    """Standard dropout times `1 - rate`, in training and in scoring."""
+    module = layer(name=name)
+    return lambda x, deterministic: (1 - rate) * module(x, deterministic=deterministic)
+
+
 def _describe_dropout(settings: Settings, moments: np.ndarray) -> Line:
     """The arm's noise, the share of silent units, and quantiles of `d p_i`, given the moments."""
     arm = _dropout_of(settings).method
     assert isinstance(arm, Arm)
     smoothing = arm.smoothing_for(settings.smoothing)
     noise = 1.0
-    if arm.scheme is not None and moments.any():  # a mask cannot change a silent layer
+    if arm.additive:
+        noise = 1 / (1 - settings.rate)
+    elif arm.scheme is not None and moments.any():  # a mask cannot change a silent layer
         noise = float(theory.noise(moments, settings.rate, scheme=arm.scheme, smoothing=smoothing))
     shares = np.asarray(optimal_probabilities(moments, smoothing=smoothing), float) * moments.size
     return {

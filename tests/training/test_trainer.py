@@ -213,3 +213,24 @@ def test_training_and_scoring_lower_for_four_tpus(recipe, arm, parallel):
         kernels = [leaf.shape[1:] for leaf in jax.tree.leaves(state.params) if leaf.ndim > 2]
         assert kernels
         assert {"x".join(map(str, shape)) + "xf32" for shape in kernels} <= set(pooled)
+
+
+@pytest.mark.parametrize("rate", [0.5, 0.2])
+def test_unscaled_dropout_masks_in_training_and_shrinks_in_scoring(rate):
+    settings = replace(TINY, dropout="standard-unscaled", rate=rate, dtype="float32")
+    network = build_network(settings, classes=150)
+    pixels = 64 * jax.random.normal(jax.random.key(0), (64, 24, 24, 1))
+    params = jax.jit(network.init)(jax.random.key(1), pixels)["params"]
+    params["fc2"]["kernel"] = jnp.eye(150)  # so that the logits are the layer's output
+
+    def through(train):
+        rngs = {"dropout": jax.random.key(2)}
+        y, sown = network.apply({"params": params}, pixels, train, rngs=rngs, mutable=True)
+        return sown["intermediates"]["dropout_input"][0], y
+
+    x, scored = jax.jit(through, static_argnums=0)(False)
+    np.testing.assert_allclose(scored, (1 - rate) * x, rtol=1e-5)
+    x, trained = map(np.asarray, jax.jit(through, static_argnums=0)(True))
+    factors = trained[x > 0] / x[x > 0]
+    np.testing.assert_allclose(factors, factors > 0.5, atol=1e-5)
+    assert factors.mean() == pytest.approx(1 - rate, abs=0.03)
