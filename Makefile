@@ -22,9 +22,37 @@ unexport MPLBACKEND
 path = '$(subst ','\'',$(if $(filter ~/%,$(firstword $1)),$(HOME)$(patsubst ~/%,/%,$1),$1))'
 OUT_FLAG = $(if $(OUT),--out $(call path,$(OUT)))
 DATA_FLAG = $(if $(DATA_DIR),--data-dir $(call path,$(DATA_DIR)))
-QUICK_FLAG = $(if $(filter-out 0 no false,$(QUICK)),--quick)
+YES := 1 yes true
+NO := 0 no false
+QUICK_FLAG = $(if $(filter $(YES),$(QUICK)),--quick)
 
-.PHONY: help install constraints demo test check-gpu lint docs map lora benchmark record reproduce
+TARGETS := help install constraints demo test check-gpu lint docs map lora benchmark \
+    benchmark-networks record reproduce
+.PHONY: $(TARGETS)
+
+# The variables that each target reads. Make itself ignores any other, and starts its first target
+# before it looks at the second, so a typing error could start the wrong study.
+SHARED := PYTHON JAX ACCELERATOR VENV TORCH_VENV GPU_VENV
+READS.constraints := ARGS
+READS.demo := OUT
+READS.test := ARGS
+READS.check-gpu := ARGS
+READS.map := DATA_DIR OUT ARGS
+READS.lora := DATA_DIR OUT ARGS
+READS.benchmark := TORCH
+READS.benchmark-networks := ARGS
+READS.record := DATA_DIR ARGS
+READS.reproduce := QUICK DATA_DIR OUT ARGS
+
+GOALS := $(or $(MAKECMDGOALS),help)
+KNOWN := $(strip $(foreach goal,$(GOALS),$(READS.$(patsubst reproduce-%,reproduce,$(goal)))) $(SHARED))
+GIVEN := $(foreach name,$(.VARIABLES),$(if $(findstring command line,$(origin $(name))),$(name)))
+$(foreach goal,$(filter-out $(TARGETS) $(STUDIES:%=reproduce-%),$(GOALS)),\
+    $(if $(findstring /.installed,$(goal)),,$(error There is no target $(goal). `make help` lists them)))
+$(foreach name,$(filter-out $(KNOWN),$(GIVEN)),\
+    $(error `make $(GOALS)` takes no $(name). It takes $(KNOWN). An environment variable goes before `make`))
+$(foreach name,QUICK TORCH,$(if $(and $(filter $(name),$(KNOWN)),$(filter-out $(YES) $(NO),$($(name)))),\
+    $(error $(name) must be one of $(YES) $(NO), not $($(name)))))
 
 help reproduce:
 	@echo "make demo              tuned standard against evolutional dropout, on two small tasks"
@@ -35,6 +63,7 @@ help reproduce:
 	@echo "make map               rebuild the map of where the method helps; about an hour"
 	@echo "make lora              fine-tune a pretrained transformer with each kind of dropout"
 	@echo "make benchmark         measure the layers, a transformer's step and the linear model"
+	@echo "                       TORCH=1 adds benchmark-networks, which times the networks beside PyTorch"
 	@echo "make record            run and record the paper's network studies; for a GPU"
 	@echo "make install           only build $(VENV)"
 	@echo "make constraints       refresh the tested versions in constraints.txt"
@@ -83,11 +112,14 @@ lora: $(VENV)/.installed-lora $(TORCH_VENV)/.installed
 	$(TORCH_VENV)/bin/python -m pip install --quiet transformers
 	$(BIN)/python -m experiments.lora --torch-python $(TORCH_VENV)/bin/python $(DATA_FLAG) $(OUT_FLAG) $(ARGS)
 
-benchmark: $(VENV)/.installed
+benchmark: $(VENV)/.installed $(if $(filter $(YES),$(TORCH)),benchmark-networks)
 	$(BIN)/python -m experiments.benchmarks.layer
 	$(BIN)/python -m experiments.benchmarks.memory
 	$(BIN)/python -m experiments.benchmarks.step
 	$(BIN)/python -m experiments.benchmarks.linear
+
+benchmark-networks: $(VENV)/.installed $(TORCH_VENV)/.installed
+	$(BIN)/python -m experiments.benchmarks.networks --torch-python $(TORCH_VENV)/bin/python $(ARGS)
 
 record: $(VENV)/.installed
 	for study in cifar100 mnist cifar10 batchnorm svhn; do \
