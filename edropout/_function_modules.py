@@ -7,7 +7,7 @@ import sys
 import types
 from typing import Any
 
-from edropout import linen, nnx
+from edropout import linen
 from edropout._arms import ArmDropout
 
 
@@ -28,10 +28,15 @@ class Dropout(linen.Dropout):
     __setstate__ = _upgrade
 
 
-class NnxDropout(nnx.Dropout):
-    __setstate__ = _upgrade
+def __getattr__(name: str) -> type:
+    """NNX is imported only for a pickle that needs it."""
+    if name not in ("Nnx", "NnxDropout"):
+        raise AttributeError(name)
+    from edropout import nnx
+
+    return type(name, (nnx.Dropout,), {"__setstate__": _upgrade})
 
 
-Linen, Nnx = Dropout, NnxDropout
+Linen = Dropout
 sys.modules["edropout._dropout"] = types.ModuleType("edropout._dropout")
 vars(sys.modules["edropout._dropout"]).update(Dropout=_StoredArm)

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax import nnx, traverse_util
+from flax import traverse_util
 from flax.core import unfreeze
 from jax import Array
 from jax.typing import ArrayLike
@@ -268,7 +268,7 @@ def replace_dropouts(
     module: _Module,
     *,
     scheme: SchemeName | Literal["standard"] | Callable[..., Array] | None = None,
-    layers: nnx.filterlib.Filter = ...,
+    layers: Any = ...,
     rate: Scalar | None = None,
     **options: Any,
 ) -> _Module:
@@ -307,7 +307,11 @@ def replace_dropouts(
         kind, options["scheme"] = EvolutionalDropout, scheme
         check_rate(0, scheme)  # so that an unknown scheme fails here
     kind(0, parent=None, **options)  # and so does an unknown keyword
-    is_chosen, moments = nnx.filterlib.to_predicate(layers), options.get("moments")
+    is_chosen, moments = (lambda path, layer: True), options.get("moments")
+    if layers is not ...:
+        from flax import nnx
+
+        is_chosen = nnx.filterlib.to_predicate(layers)
     by_layer = group_by_layer(moments) if isinstance(moments, Mapping) else None
 
     def stand_in(layer: Any) -> nn.Dropout:

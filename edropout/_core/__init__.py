@@ -1,5 +1,6 @@
 """The maths: moments, probabilities, samplers and the layer. It needs only jax and numpy."""
 
+from edropout._core._attention import are_attention_weights
 from edropout._core._checks import check_fraction, check_key, check_stored_moments, feature_shape
 from edropout._core._layer import evolutional_dropout, output_without_draws, standard_dropout
 from edropout._core._moments import (
