@@ -1,34 +1,33 @@
-"""Linen and NNX models behind one pure interface, and a user's model with an arm's dropout."""
+"""Models behind one pure interface, and a user's model with an arm's dropout."""
 
 import dataclasses
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
-from flax import errors, nnx, traverse_util
+from flax import errors, traverse_util
 from flax.core import DenyList, unfreeze
 from jax import Array
 
 from edropout import linen
-from edropout import nnx as our_nnx
 from edropout._arms import ArmDropout, arguments_of
 from edropout._errors import InputError
 
 # The arguments by which a model is told its mode, and their values in training.
 _FLAGS = {"train": True, "training": True, "is_training": True, "deterministic": False}
 # Those of Flax's own layers, which are true when they score.
-_SWITCHES = ("deterministic", "use_running_average")
+SWITCHES = ("deterministic", "use_running_average")
 _FROZEN = "frozen_params"
 _DROPOUT_OPTIONS = ("feature_axes", "moments", "momentum", "smoothing")
 
-Apply = Callable[[Any, Any, bool, nnx.Rngs | None], Any]
+Apply = Callable[[Any, Any, bool, Any], Any]
 """`(model, x, train, rngs)` to the outputs. Only an NNX model has `rngs`."""
 
 
@@ -43,7 +42,34 @@ class Keys(NamedTuple):
         return cls(key, jax.random.fold_in(key, 1))
 
 
-def call_plainly(model: Any, x: Any, train: bool, rngs: nnx.Rngs | None) -> Any:
+class Model(Protocol):
+    """A pure model. `params` are the weights that train, and `state` is whatever else it keeps."""
+
+    def init(self, key: Array, x: Any) -> tuple[Any, Any]:
+        """Return the `params` and the `state`."""
+
+    def train(self, params: Any, state: Any, x: Any, key: Array) -> tuple[Any, Any]:
+        """Return the outputs and the next state."""
+
+    def predict(self, params: Any, state: Any, x: Any) -> tuple[Any, Array | None]:
+        """Return the outputs, and the dropout layer's input if the model sows it."""
+
+
+def nnx_class(name: str) -> Any:
+    """For `isinstance`. It imports nothing, since NNX fails to import with some releases of JAX."""
+    return getattr(sys.modules.get("flax.nnx"), name, ())
+
+
+def _chooses(chooser: Any, path: tuple[Any, ...], value: Any) -> bool:
+    """`chooser` is an NNX filter. One that is a function needs no NNX."""
+    if isinstance(chooser, type) or not callable(chooser):
+        from flax import nnx
+
+        chooser = nnx.filterlib.to_predicate(chooser)
+    return bool(chooser(path, value))
+
+
+def call_plainly(model: Any, x: Any, train: bool, rngs: Any) -> Any:
     """`model(x)`, with the mode flags that we know. Any other option may be a mode too."""
     keywords: dict[str, Any] = {}
     for each in _call_arguments(model)[1:]:
@@ -66,7 +92,9 @@ def unset_option(model: Any) -> str | None:
     """An argument that the plain call leaves out, or a switch of the model that is unknown."""
     arguments = list(arguments_of(type(model).__call__))[2:]
     switches = [name for name, value in vars(model).items() if isinstance(value, bool)]
-    options = [] if isinstance(model, nn.Sequential | nnx.Sequential) else arguments + switches
+    options = (
+        [] if isinstance(model, (nn.Sequential, nnx_class("Sequential"))) else arguments + switches
+    )
     return next(
         (name for name in options if name not in (*_FLAGS, "rngs") and name[0] != "_"), None
     )
@@ -108,8 +136,6 @@ def _call_arguments(model: Any) -> list[inspect.Parameter]:
 class LinenModel:
     """One module for training and one for scoring, which may be the same.
 
-    Its `params` are the weights that train, and its `state` is whatever it keeps beside them.
-
     Attributes:
         trainable: an NNX filter that picks the weights that train, or None for all.
         variables: those to start from. Any others are initialised.
@@ -128,21 +154,18 @@ class LinenModel:
         given = jax.tree.map(jnp.copy, traverse_util.flatten_dict(self.variables))
         flat = self._without_sown(traverse_util.flatten_dict(fresh) | given, x)
         if self.trainable is not None:
-            trains = nnx.filterlib.to_predicate(self.trainable)
             for (kind, *path), value in list(flat.items()):
-                if kind == "params" and not trains(tuple(path), value):
+                if kind == "params" and not _chooses(self.trainable, tuple(path), value):
                     flat[_FROZEN, *path] = flat.pop((kind, *path))
         state = traverse_util.unflatten_dict(flat)
         return state.pop("params", {}), state
 
     def train(self, params: Any, state: Any, x: Any, key: Array) -> tuple[Any, Any]:
-        """Return the outputs and the next state."""
         outputs, changed = self.run(params, state, x, Keys.of(key), True)
         before, after = map(traverse_util.flatten_dict, (state, changed))
         return outputs, traverse_util.unflatten_dict({p: after.get(p, before[p]) for p in before})
 
     def predict(self, params: Any, state: Any, x: Any) -> tuple[Any, Array | None]:
-        """Return the outputs, and the dropout layer's input if the model sows it."""
         outputs, sown = self.run(params, state, x, Keys.of(jax.random.key(0)), False)
         return outputs, sown.get("intermediates", {}).get("dropout_input", [None])[0]
 
@@ -183,7 +206,7 @@ class LinenModel:
             return self.train(state.pop("params", {}), state, twice, jax.random.key(0))[1]
 
         after = traverse_util.flatten_dict(jax.eval_shape(second_pass))
-        return {path: old for path, old in flat.items() if _is_like(old, after.get(path, old))}
+        return {path: old for path, old in flat.items() if is_like(old, after.get(path, old))}
 
 
 @dataclass(frozen=True)
@@ -193,7 +216,7 @@ class _UnsetSwitches:
     training: bool
 
     def __call__(self, call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-        for name in _SWITCHES:
+        for name in SWITCHES:
             if vars(context.module).get(name, False) is None:
                 given = inspect.signature(context.orig_method).bind_partial(*args, **kwargs)
                 if name in given.signature.parameters and given.arguments.get(name) is None:
@@ -202,99 +225,9 @@ class _UnsetSwitches:
         return call(*args, **kwargs)
 
 
-@dataclass(frozen=True)
-class NnxModel:
-    """Builds the module afresh in each trace. The compiler drops the weights that go unused.
-
-    Its `params` are an `nnx.State` of arrays, which is what `nnx.Optimizer` gives to Optax.
-
-    Attributes:
-        has_weights: whether `build` always gives the same weights. Frozen ones are then no state.
-    """
-
-    build: Callable[[nnx.Rngs], nnx.Module]
-    trainable: Any = None
-    apply: Apply = call_plainly
-    has_weights: bool = False
-
-    def init(self, key: Array, x: Any) -> tuple[Any, Any]:
-        params, state = self._states(self.build(nnx.Rngs(key)))
-        stored = jax.tree.leaves(state) if self.has_weights else nnx.to_pure_dict(state)
-        # Copied, because a step gives its state's memory away.
-        return jax.tree.map(jnp.copy, (nnx.State(nnx.to_pure_dict(params)), stored))
-
-    def train(self, params: Any, state: Any, x: Any, key: Array) -> tuple[Any, Any]:
-        """Return the outputs and the next state."""
-        return self.run(params, state, x, Keys.of(key), True)
-
-    def predict(self, params: Any, state: Any, x: Any) -> tuple[Any, Array | None]:
-        return self.run(params, state, x, Keys.of(jax.random.key(0)), False)[0], None
-
-    def run(self, params: Any, state: Any, x: Any, keys: Keys, training: bool) -> tuple[Any, Any]:
-        module = self.build(nnx.Rngs(0))
-        structure = jax.tree.structure(self._states(module))
-        nnx.update(module, *jax.tree.unflatten(structure, jax.tree.leaves((params, state))))
-        before = nnx.to_flat_state(_copied(self._states(module)[1]))
-        _reseed(module, keys)
-        _set_mode(module, training)
-        outputs = self.apply(module, x, training, nnx.Rngs(keys.others, dropout=keys.dropout))
-        # A sown value is no state. It is new, or has grown.
-        after = dict(nnx.to_flat_state(nnx.state(module)))
-        kept = [after[path] if _is_like(old, after.get(path)) else old for path, old in before]
-        return outputs, jax.tree.unflatten(jax.tree.structure(state), jax.tree.leaves(kept))
-
-    def _states(self, module: nnx.Module) -> tuple[Any, Any]:
-        trained = nnx.Param if self.trainable is None else nnx.All(nnx.Param, self.trainable)
-        rebuilt = nnx.RngState, _is_a_rate, nnx.Param if self.has_weights else nnx.Intermediate
-        params, _, state = nnx.state(module, trained, rebuilt, ...)
-        return params, state
-
-
-Model = LinenModel | NnxModel
-
-
-def _is_a_rate(path: tuple[Any, ...], value: Any) -> bool:
-    """NNX takes a layer's traced rate for a part of its state."""
-    return path[-1] == "rate" and isinstance(value, jax.core.Tracer | our_nnx.DropoutRate)
-
-
-def _is_like(old: Any, new: Any) -> bool:
+def is_like(old: Any, new: Any) -> bool:
     old, new = ([jnp.shape(leaf) for leaf in jax.tree.leaves(tree)] for tree in (old, new))
     return bool(old == new)
-
-
-def _copied(state: Any) -> Any:
-    """The same arrays in new variables, which the present trace may change."""
-    return jax.tree.map(lambda leaf: leaf, state)
-
-
-def _reseed(module: nnx.Module, keys: Keys) -> None:
-    streams = [node for _, node in nnx.iter_graph(module) if isinstance(node, nnx.RngStream)]
-    for place, stream in enumerate(streams):
-        # Split first, since a stream at the call folds its count into the same key.
-        _, source = jax.random.split(keys.dropout if stream.tag == "dropout" else keys.others)
-        stream.key[...] = jax.random.split(jax.random.fold_in(source, place), stream.key.shape)
-        stream.count[...] = jnp.zeros(stream.count.shape, stream.count.dtype)
-
-
-def _set_mode(module: nnx.Module, training: bool) -> None:
-    """As `train()` and `eval()`, but a layer that was left in evaluation mode stays frozen."""
-    if not training:
-        module.eval()
-        return
-    nodes = [node for _, node in nnx.iter_graph(module) if isinstance(node, nnx.Module)]
-    frozen = [(node, name) for node in nodes for name in _SWITCHES if vars(node).get(name) is True]
-    dropouts = [node for node in nodes if isinstance(node, nnx.Dropout)]
-    if dropouts and all(layer.deterministic for layer in dropouts):
-        if any(name == "use_running_average" for _, name in frozen):
-            raise InputError(
-                "The whole model is in evaluation mode, so nothing tells whether its batch norms "
-                "should train. Call model.train() first, and then eval() on any part to freeze."
-            )
-        frozen = []
-    module.train()
-    for node, name in frozen:
-        setattr(node, name, True)
 
 
 class ArmedModel(NamedTuple):
@@ -325,10 +258,10 @@ class UserModel:
         self.factory: Callable[..., Any] | None = None
         self.module: Any = model
         self.variables: Any = {}
-        if isinstance(model, nnx.Module):
-            self.module = nnx.clone(model)  # so that training the original meanwhile changes no run
-            _fix_rates(self.module)
-            _reseed(self.module, Keys.of(jax.random.key(0)))  # so that its past use changes no hash
+        if isinstance(model, nnx_class("Module")):
+            from edropout.training._nnx_models import BuiltNnx
+
+            self.module = BuiltNnx(model, trainable, self.apply, self._is_replaced)
         elif isinstance(model, nn.Module):
             if model.scope is not None:
                 self.module, variables = model.unbind()
@@ -353,14 +286,8 @@ class UserModel:
         elif isinstance(self.module, nn.Module):
             build, weights = self._from_linen, self.variables
         else:
-            graph, streams, others = nnx.split(self.module, nnx.RngState, ...)  # type: ignore[misc]
-            weights, structure = jax.tree.flatten(others)
-            build = functools.partial(self._from_nnx, graph, streams, structure)
-            is_running = dropout.is_evolutional and self.options.get("momentum") is not None
-            if is_running and self.options.get("moments") is None:
-                plain = replace(dropout, options=self.options | {"momentum": None})
-                ones = _equal_moments(functools.partial(build, plain), weights, x)
-                dropout = replace(dropout, options=self.options | {"moments": ones})
+            build, weights = self.module.armed, self.module.weights
+            dropout = self.module.with_moments(dropout, x)
 
         def from_constants(constants: Mapping[str, Any]) -> Model:
             rate = constants.get("rate", dropout.rate)
@@ -368,7 +295,7 @@ class UserModel:
 
         return ArmedModel(from_constants, weights)
 
-    def apply(self, model: Any, x: Any, train: bool, rngs: nnx.Rngs | None) -> Any:
+    def apply(self, model: Any, x: Any, train: bool, rngs: Any) -> Any:
         if self.given_apply is None:
             return call_plainly(model, x, train, rngs)
         asked = {"rngs": rngs} if "rngs" in arguments_of(self.given_apply) else {}
@@ -376,28 +303,14 @@ class UserModel:
 
     def _is_replaced(self, path: tuple[Any, ...], layer: Any) -> bool:
         """A layer at rate 0 is one that its author switched off."""
-        is_chosen = nnx.filterlib.to_predicate(... if self.layers is None else self.layers)
-        is_off = not isinstance(layer.rate, nnx.Variable | jax.core.Tracer) and layer.rate == 0
-        return is_chosen(path, layer) and not is_off
+        is_number = not isinstance(layer.rate, (nnx_class("Variable"), jax.core.Tracer))
+        is_chosen = self.layers is None or _chooses(self.layers, path, layer)
+        return is_chosen and not (is_number and layer.rate == 0)
 
     def _from_linen(self, dropout: ArmDropout, variables: Any) -> Model:
         keywords = dropout.replacement()
         module = linen.replace_dropouts(self.module, layers=self._is_replaced, **keywords)
         return LinenModel(*_in_both_modes(module), self.trainable, self.apply, variables)
-
-    def _from_nnx(
-        self, graph: Any, streams: Any, structure: Any, dropout: ArmDropout, weights: Any
-    ) -> Model:
-        def build(rngs: nnx.Rngs) -> nnx.Module:
-            copy = nnx.merge(graph, _copied(streams), jax.tree.unflatten(structure, weights))
-            if any(
-                type(node) in our_nnx.REPLACEABLE and self._is_replaced(path, node)
-                for path, node in nnx.iter_graph(copy)
-            ):
-                our_nnx.replace_dropouts(copy, layers=self._is_replaced, **dropout.replacement())
-            return copy
-
-        return NnxModel(build, self.trainable, self.apply, has_weights=True)
 
     def _from_factory(self, settings: Mapping[str, Any], dropout: ArmDropout, _: Any) -> Model:
         assert self.factory
@@ -411,6 +324,8 @@ class UserModel:
                 "rngs) for NNX, and any other argument needs a default or a place in the grid."
             ) from None
         if keys:
+            from edropout.training._nnx_models import NnxModel
+
             return NnxModel(lambda rngs: factory(rngs=rngs), self.trainable, self.apply)
         if not isinstance(module := factory(), nn.Module):
             raise InputError(
@@ -431,28 +346,3 @@ def _in_both_modes(module: nn.Module) -> tuple[nn.Module, nn.Module]:
         return module.clone(**values)
 
     return in_mode(True), in_mode(False)
-
-
-def _fix_rates(model: nnx.Module) -> None:
-    """Turn each variable rate into a number, which the paper's scheme needs, if it is only one."""
-    for _, layer in list(nnx.iter_graph(model)):
-        if type(layer) in our_nnx.REPLACEABLE and isinstance(layer.rate, nnx.Variable):
-            rate, *others = np.unique(jax.tree.leaves(layer.rate))
-            if not others:
-                del layer.rate
-                layer.rate = float(str(rate))  # 0.1, and not 0.10000000149
-
-
-def _equal_moments(build: Callable[[Any], Any], weights: Any, x: Any) -> dict[str, np.ndarray]:
-    """Ones of the right shapes, from which an NNX model's running moments can start."""
-
-    def measure(weights: Any, x: Any) -> Any:
-        model, key = build(weights), jax.random.key(0)
-
-        def moments(module: nnx.Module, x: Any, train: bool, rngs: nnx.Rngs) -> Any:
-            return our_nnx.moments_during(module, lambda copy: model.apply(copy, x, train, rngs))
-
-        return replace(model, apply=moments).train(*model.init(key, x), x, key)[0]
-
-    shapes = jax.eval_shape(measure, weights, x)
-    return {path: np.ones(each.shape, np.float32) for path, each in shapes.items()}

@@ -13,7 +13,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jax import Array
 from jax.extend.core import Literal, Var
 from jax.interpreters.partial_eval import dce_jaxpr
@@ -21,19 +20,18 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from edropout import linen
 from edropout._arms import ArmDropout
 from edropout._errors import InputError
-from edropout.nnx import intercept_calls, path_name
 from edropout.training._examples import ClassScores, squared_errors
 from edropout.training._models import (
     ArmedModel,
     Keys,
-    Model,
     UserModel,
+    nnx_class,
     suggested_apply,
     unset_option,
 )
 from edropout.training._step import Scores
 
-_DROPOUT = (nn.Dropout, nnx.Dropout, nn.MultiHeadDotProductAttention, nnx.MultiHeadAttention)
+_DROPOUT = ("Dropout", "MultiHeadDotProductAttention", "MultiHeadAttention")
 # The names of the scopes that mark, in a traced program, a module's call and the arm's draws.
 _CALL, _ARM = "edropout_call_", "edropout_arm"
 # Operations that keep probabilities, or mix them. A softmax ends in a division.
@@ -96,7 +94,7 @@ def survey(
             f"{option}. {remedy} If it is meant to stay frozen, any apply= says so."
         )
     active = {call.path for call in training.arms + training.others}
-    layers = [call for call in training.calls if isinstance(call.module, nn.Dropout | nnx.Dropout)]
+    layers = [call for call in training.calls if _is_flax(call.module, "Dropout")]
     idle = [call for call in layers if call.path not in active]
     if not training.arms:
         left = f" They leave alone {_listed(training.others)}." if training.others else ""
@@ -204,14 +202,14 @@ class _Pass:
             if equation.primitive.name in ("random_bits", "random_gamma"):
                 call = self.calls[int(re.findall(rf"{_CALL}(\d+)", scope)[-1])]
                 (self.arms if _ARM in scope else self.others).append(call)
-                if "bernoulli" in scope or isinstance(call.module, _DROPOUT):
+                if "bernoulli" in scope or _is_flax(call.module, *_DROPOUT):
                     self.masks.append(call)
 
     @property
     def suggestion(self) -> str:
         return suggested_apply(self.calls[0].module)
 
-    def _run(self, build: Callable[[Any], Model], keys: Keys, weights: Any, x: Any) -> Any:
+    def _run(self, build: Callable[[Any], Any], keys: Keys, weights: Any, x: Any) -> Any:
         model = build({"weights": weights})
         model = replace(model, apply=functools.partial(self._apply, model.apply))
         # Only their shapes, because the draws and effects of initialising are not the pass's.
@@ -223,10 +221,14 @@ class _Pass:
             return model.run(params, state, x, keys, self.training)[0]
 
     def _apply(self, apply: Any, model: Any, x: Any, train: bool, rngs: Any) -> Any:
-        if isinstance(model, nnx.Module):
+        if not isinstance(model, nn.Module):
+            from flax import nnx
+
+            from edropout.nnx import intercept_calls
+
             for path, node in list(nnx.iter_graph(model)):
                 if isinstance(node, nnx.Module) and callable(node):
-                    intercept_calls(node, functools.partial(self._watch, path_name(path)))
+                    intercept_calls(node, functools.partial(self._watch, "/".join(map(str, path))))
         with self._inside(_Call("", model)):
             return apply(model, x, train, rngs)
 
@@ -234,22 +236,22 @@ class _Pass:
         if context.module.name and not context.module.path:  # a copy, whose setup Linen tries
             return call(*args, **kwargs)
         # A bridged module's path starts anew.
-        bridge = [each.path for each in self._open if isinstance(each.module, nnx.Module)][-1:]
-        path = path_name([*filter(None, bridge), *context.module.path])
+        bridge = [each.path for each in self._open if not isinstance(each.module, nn.Module)][-1:]
+        path = "/".join([*filter(None, bridge), *context.module.path])
         return self._watch(path, call, context.module, args, kwargs)
 
     def _watch(self, path: str, call: Any, module: Any, args: Any, kwargs: Any) -> Any:
         given = inspect.signature(call).bind_partial(*args, **kwargs)
         taken, around = given.signature.parameters, self._open[-1]
         untold, is_frozen = around.untold, None
-        if isinstance(around.module, nn.Sequential | nnx.Sequential):
+        if _is_flax(around.module, "Sequential"):
             for name in taken.keys() - given.arguments.keys():
                 if isinstance(taken[name].default, bool) or _MODE_ATTRIBUTE.fullmatch(name):
                     untold = f"a Sequential cannot pass on {name}"
         for name, value in vars(module).items() if not path else ():
             if value is False and _MODE_ATTRIBUTE.fullmatch(name):
                 untold = f"the model's {name} stays False"
-        if isinstance(module, nn.BatchNorm | nnx.BatchNorm) and "use_running_average" in taken:
+        if _is_flax(module, "BatchNorm") and "use_running_average" in taken:
             told = given.arguments.get("use_running_average"), module.use_running_average
             is_frozen = bool(next((each for each in told if each is not None), not self.training))
             if not (is_frozen or self.training):
@@ -272,6 +274,11 @@ class _Pass:
                 yield
         finally:
             self._open.pop()
+
+
+def _is_flax(module: Any, *classes: str) -> bool:
+    """Whether it is of one of these classes, in Linen or in NNX."""
+    return any(isinstance(module, (getattr(nn, name), nnx_class(name))) for name in classes)
 
 
 def _listed(calls: list[_Call]) -> str:

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from flax import nnx, serialization
+from flax import serialization
 from jax import Array
 
 from edropout._errors import InputError
 from edropout.runs import Line
 from edropout.training._layout import quick_compilation
+from edropout.training._models import nnx_class
 from edropout.training._step import ORDER, PADDING, Flat, Inputs, Learner, State, key_for
 
 _STEPS_PER_LOOP = 200
@@ -181,8 +182,11 @@ def _padded(array: np.ndarray, rows: int) -> np.ndarray:
 
 def _storable(state: State) -> State:
     """Stored as a list, the optimizer's state does not depend on how Optax nests it."""
-    params = nnx.to_pure_dict(state.params) if isinstance(state.params, nnx.State) else state.params
-    return state._replace(params=params, opt_state=jax.tree.leaves(state.opt_state))
+    if isinstance(state.params, nnx_class("State")):
+        from flax import nnx
+
+        state = state._replace(params=nnx.to_pure_dict(state.params))
+    return state._replace(opt_state=jax.tree.leaves(state.opt_state))
 
 
 class Batches:
