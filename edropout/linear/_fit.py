@@ -1,6 +1,8 @@
 """`fit`: checks the settings, settles the step size and trains."""
 
 import dataclasses
+import math
+from fractions import Fraction
 from typing import Any
 
 import jax
@@ -76,6 +78,7 @@ def fit(
     dropout: str = "data-dependent",
     rate: float = 0.5,
     epochs: int = 5,
+    steps: int = 0,
     learning_rate: float | str = "auto",
     radius: float = 10.0,
     smoothing: float = 0.0,
@@ -101,6 +104,7 @@ def fit(
             `"data-dependent-bernoulli"` or `"data-dependent-odds"`.
         rate: in [0, 1). It sets `k = (1 - rate) d`, over `rate` for the odds arm; 0 is no dropout.
         epochs: the number of passes over the rows.
+        steps: if positive, the number of steps to take, in place of `epochs`.
         learning_rate: `eta`, or a way to pick it. `"auto"` takes the one of `LEARNING_RATES` that
             errs least on a held-out fifth of `X`. `"paper"` takes the one of the paper's grid that
             converges fastest on `X`. `"theorem"` is `radius / (B sqrt(n))` over all `n` steps.
@@ -132,15 +136,18 @@ def fit(
         allowed = 'positive, "auto", "paper" or "theorem"'
         require("learning_rate", learning_rate, allowed, is_positive)
     require("epochs", epochs, "a whole number from 1", is_count)
-    evaluations = _EVALUATIONS_PER_EPOCH * epochs if evaluations is None else evaluations
-    require("evaluations", evaluations, "a whole number from 1", is_count)
+    require("steps", steps, "a whole number from 0", lambda value: is_count(value + 1))
     require_flag("intercept", intercept)
     if features is not None:
         require("features", features, "a whole number from 1", is_count)
+    examples, held_out, classes = _read_examples(X, y, test)
+    passes = Fraction(int(steps), examples.targets.size) or int(epochs)
+    evaluations = math.ceil(_EVALUATIONS_PER_EPOCH * passes) if evaluations is None else evaluations
+    require("evaluations", evaluations, "a whole number from 1", is_count)
     recipe = Recipe(
         arm,
         float(rate),
-        int(epochs),
+        passes,
         intercept,
         seed=tuple(jax.random.key_data(check_key(key)).tolist()),
         smoothing=float(smoothing),
@@ -148,8 +155,6 @@ def fit(
         shuffle=shuffle,
         evaluations=int(evaluations),
     )
-
-    examples, held_out, classes = _read_examples(X, y, test)
     trainer = Trainer(examples, recipe)
     columns, used = trainer.data.columns, trainer.data.non_empty.size
     if not used:

@@ -8,6 +8,7 @@ import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 import numpy as np
 
@@ -42,7 +43,7 @@ class Recipe:
 
     arm: Arm
     rate: float
-    epochs: int
+    epochs: int | Fraction
     intercept: bool
     seed: tuple[int, ...]
     smoothing: float = 0.0
@@ -70,6 +71,7 @@ class Trainer:
         may_stay_dense = recipe.in_bulk and recipe.arm.scheme != "multinomial"
         self.data = TrainingSet(examples, recipe.intercept, may_stay_dense)
         self.features = int(recipe.features or self.data.non_empty.size)
+        self.steps = math.ceil(recipe.epochs * examples.targets.size)
 
     @functools.cached_property
     def masks(self) -> Masks:
@@ -87,12 +89,12 @@ class Trainer:
         recipe, examples = self.recipe, self.data.examples
         # Order and masks have a stream each, so that every arm sees the same order.
         order_rng, mask_rng = np.random.default_rng(recipe.seed).spawn(2)
-        descent, count = Descent(self.data, step_size), examples.targets.size
+        descent = Descent(self.data, step_size)
         test = test and test.on_columns(self.data.columns)
         curve: list[dict[str, float]] = []
         seconds = 0.0
         queue = np.empty(0, int)
-        for stretch in _stretches(recipe.epochs * count, recipe.evaluations):
+        for stretch in _stretches(self.steps, recipe.evaluations):
             started = time.perf_counter()
             while stretch:
                 queue = queue if queue.size else self._next_epochs(order_rng)
@@ -119,7 +121,7 @@ class Trainer:
 
     def _next_epochs(self, rng: np.random.Generator) -> np.ndarray:
         recipe, count = self.recipe, self.data.examples.targets.size
-        at_once = min(recipe.epochs, math.ceil(_ROWS_AT_ONCE / count)) if recipe.in_bulk else 1
+        at_once = math.ceil(min(self.steps, _ROWS_AT_ONCE) / count) if recipe.in_bulk else 1
         epochs = np.tile(np.arange(count), (at_once, 1))
         return (rng.permuted(epochs, axis=1) if recipe.shuffle else epochs).ravel()
 
@@ -225,7 +227,6 @@ def fastest_in_training(trainer: Trainer) -> float:
 
 
 def by_the_theorem(trainer: Trainer, radius: float) -> float:
-    steps = trainer.recipe.epochs * trainer.data.examples.targets.size
     # In units of B, whose square may be out of float32's range.
-    step_size = float(theory.step_size(radius, 1.0, steps))
+    step_size = float(theory.step_size(radius, 1.0, trainer.steps))
     return step_size / math.sqrt(trainer.data.squared_norm(trainer.masks.noise))

@@ -49,6 +49,25 @@ def test_without_dropout_it_is_the_plain_loop(rows, columns, density):
     np.testing.assert_allclose(fitted.average.weights, iterates[:-1].mean(0), 1e-9, 1e-11)
 
 
+@pytest.mark.parametrize("steps", [1, 77, 533])
+def test_a_number_of_steps_stops_within_an_epoch(steps):
+    X, y = problem()
+    fitted = fit(X, y, dropout="none", shuffle=False, steps=steps)
+    iterates = plain_iterates(X, y, 0.1, 3)
+    assert fitted.curve[-1]["step"] == steps
+    np.testing.assert_allclose(fitted.last.weights, iterates[steps], 1e-9, 1e-11)
+    np.testing.assert_allclose(fitted.average.weights, iterates[:steps].mean(0), 1e-9, 1e-11)
+
+
+@pytest.mark.parametrize("learning_rate", ["auto", "theorem"])
+def test_steps_that_fill_whole_epochs_give_those_epochs(learning_rate):
+    by_steps, by_epochs = (
+        fit(*problem(), learning_rate=learning_rate, **length)
+        for length in ({"steps": 600}, {"epochs": 3})
+    )
+    np.testing.assert_array_equal(by_steps.average.weights, by_epochs.average.weights)
+
+
 @pytest.mark.parametrize(("classes", "intercept"), [(2, True), (3, True), (3, False)])
 def test_intercepts_and_many_classes_follow_the_plain_loop(classes, intercept):
     X, _ = problem(300)
