@@ -12,7 +12,7 @@ import optax
 from jax import Array, lax
 
 from edropout import theory
-from edropout._arms import NETWORK_ARMS, Arm, ArmDropout
+from edropout._arms import NETWORK_ARMS, Arm, ArmDropout, DropoutFunction
 from edropout._core import optimal_probabilities
 from edropout._errors import InputError
 from edropout.data import ImageData, Split, split_indices
@@ -28,13 +28,13 @@ _QUANTILES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 _RESIZED_AT_ONCE = 256
 
 
-def _dropout_of(settings: Settings) -> ArmDropout:
-    return ArmDropout(NETWORK_ARMS[settings.dropout], settings.rate)
-
-
 def network_problem(
-    settings: Settings, data: ImageData, devices: Sequence[Any] | None = None
+    settings: Settings,
+    data: ImageData,
+    devices: Sequence[Any] | None = None,
+    function: DropoutFunction | None = None,
 ) -> Problem:
+    """A researcher's own `function` takes the place of the settings' arm."""
     settings = settings.on_this_device()
     images = select_images(data, settings)
     layout = LAYOUTS[settings.parallel](tuple(devices or devices_for(settings.batch_size)))
@@ -43,7 +43,7 @@ def network_problem(
         settings, seed=0, learning_rate=1.0, steps=1, cut_at=1.0, validation=0.0, evaluations=1
     )
     return Problem(
-        network_learner(general, data.classes, layout),
+        network_learner(general, data.classes, layout, function),
         images.train,
         images.scored,
         settings.seed,
@@ -56,7 +56,7 @@ def network_problem(
             "steps": np.int32(settings.steps),
         },
         prefix=f"{images.scored_name}_",
-        describe=functools.partial(_describe_dropout, settings),
+        describe=functools.partial(_describe_dropout, settings, function),
         kept={
             "classes": data.classes,
             "class_names": data.class_names,
@@ -66,10 +66,12 @@ def network_problem(
 
 
 @functools.lru_cache(maxsize=16)
-def network_learner(settings: Settings, classes: int, layout: Layout) -> Learner:
-    network = build_network(settings, classes, layout.axis_name)
+def network_learner(
+    settings: Settings, classes: int, layout: Layout, function: DropoutFunction | None = None
+) -> Learner:
+    network = build_network(settings, classes, layout.axis_name, function)
     side = network.table.side
-    decays = {kind: getattr(settings, f"decay_{kind}") for kind in ("conv", "local", "fc")}
+    decays = settings.decays
 
     def prepare(images: Array, constants: Constants, key: Array | None) -> Array:
         means, shift = constants["means"], settings.shift
@@ -89,9 +91,14 @@ def network_learner(settings: Settings, classes: int, layout: Layout) -> Learner
     return Learner(lambda constants: model, optimizer, settings.batch_size, layout, prepare=prepare)
 
 
-def build_network(settings: Settings, classes: int, axis_name: str | None = None) -> Network:
-    """The settings' table with its arm's dropout."""
-    dropout = _dropout_of(settings)
+def build_network(
+    settings: Settings,
+    classes: int,
+    axis_name: str | None = None,
+    function: DropoutFunction | None = None,
+) -> Network:
+    """The settings' table with its arm's dropout, or with a researcher's own `function`."""
+    dropout = ArmDropout(function or NETWORK_ARMS[settings.dropout], settings.rate)
     layer = functools.partial(dropout.linen, smoothing=settings.smoothing, axis_name=axis_name)
     if isinstance(dropout.method, Arm) and dropout.method.unscaled:
         layer = functools.partial(_unscaled, layer, settings.rate)
@@ -113,10 +120,13 @@ def _unscaled(layer: Callable[..., Any], rate: float, name: str) -> Callable[...
     return lambda x, deterministic: (1 - rate) * module(x, deterministic=deterministic)
 
 
-def _describe_dropout(settings: Settings, moments: np.ndarray) -> Line:
+def _describe_dropout(
+    settings: Settings, function: DropoutFunction | None, moments: np.ndarray
+) -> Line:
     """The arm's noise, the share of silent units, and quantiles of `d p_i`, given the moments."""
-    arm = _dropout_of(settings).method
-    assert isinstance(arm, Arm)
+    arm, silent = NETWORK_ARMS[settings.dropout], float(np.mean(moments == 0))
+    if function:  # no formula gives its noise or its probabilities
+        return {SILENT.key: silent}
     smoothing = arm.smoothing_for(settings.smoothing)
     noise = 1.0
     if arm.additive:
@@ -126,7 +136,7 @@ def _describe_dropout(settings: Settings, moments: np.ndarray) -> Line:
     shares = np.asarray(optimal_probabilities(moments, smoothing=smoothing), float) * moments.size
     return {
         NOISE.key: round(noise, 4),
-        SILENT.key: float(np.mean(moments == 0)),
+        SILENT.key: silent,
         PROBABILITIES.key: np.quantile(shares, _QUANTILES).round(4).tolist(),
     }
 

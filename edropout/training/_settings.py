@@ -18,6 +18,7 @@ from edropout.networks import TABLES
 from edropout.runs import check_settings, setting
 
 _Rule: TypeAlias = optax.GradientTransformation
+_BIASES = "the biases"  # a group of weights, beside one for each layer
 
 # Each gives the step size's factor, from the step, the step of the cut and the number of steps.
 SCHEDULES: dict[str, Callable[[Array, Array, Array], Any]] = {
@@ -37,19 +38,19 @@ OPTIMIZERS: dict[str, Callable[[_Rule, _Rule, float], _Rule]] = {
 def layerwise(
     name: str, step_size: Any, momentum: float, bias_factor: float, decays: Mapping[str, float]
 ) -> _Rule:
-    """The named rule, with a decay for each kind of layer. Biases have none, and their own step."""
-    decay = {kind: optax.add_decayed_weights(value) for kind, value in decays.items()}
+    """The named rule, with a decay for each named layer. Biases have none, and their own step."""
+    decay = {layer: optax.add_decayed_weights(value) for layer, value in decays.items()}
     step = dict.fromkeys(decays, optax.scale(-step_size))
     return OPTIMIZERS[name](
-        optax.partition(decay | {"bias": optax.identity()}, _kinds),
-        optax.partition(step | {"bias": optax.scale(-step_size * bias_factor)}, _kinds),
+        optax.partition(decay | {_BIASES: optax.identity()}, _groups),
+        optax.partition(step | {_BIASES: optax.scale(-step_size * bias_factor)}, _groups),
         momentum,
     )
 
 
-def _kinds(params: Any) -> Any:
+def _groups(params: Any) -> Any:
     return traverse_util.path_aware_map(
-        lambda path, _: "bias" if path[1] == "bias" else str(path[0]).rstrip("0123456789"), params
+        lambda path, _: _BIASES if path[-1] == "bias" else path[0], params
     )
 
 
@@ -122,6 +123,13 @@ class Settings:
                 f"The {self.network} network has no batch-norm layers for the arm "
                 f"{self.dropout!r}. Use the batchnorm recipe, or another arm."
             )
+
+    @property
+    def decays(self) -> dict[str, float]:
+        """The weight decay of each layer that has weights, by the layer's name."""
+        by_type = {"Conv": self.decay_conv, "Local": self.decay_local, "Dense": self.decay_fc}
+        rows: Any = TABLES[self.network].rows
+        return {row.name: by_type[kind] for row in rows if (kind := type(row).__name__) in by_type}
 
     def on_this_device(self, resuming: str | None = None) -> "Settings":
         """Settle `dtype="auto"`. Work that is resumed keeps the precision that it started with."""

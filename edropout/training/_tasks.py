@@ -38,7 +38,7 @@ from edropout.training._layout import from_first
 from edropout.training._loop import OnStep, run
 from edropout.training._network import network_problem
 from edropout.training._settings import LinearSettings, Settings
-from edropout.training._trainer import Trainer
+from edropout.training._trainer import Problem, Trainer
 
 _Settings = TypeVar("_Settings", bound=Any)
 _Data = TypeVar("_Data", ImageData, SparseData)
@@ -67,15 +67,17 @@ class BuiltinTask(Task, Generic[_Settings, _Data]):
         )
 
     def settings_of(self, trial: Trial) -> Mapping[str, Any]:
-        return vars(self.settings_for(trial))
+        own_name = {} if isinstance(trial.dropout.method, Arm) else {"dropout": trial.arm}
+        return vars(self.settings_for(trial)) | own_name
 
     def program_hashes(self, trial: Trial) -> Mapping[str, str]:
         """No hash is needed: the settings and the data identify a run."""
         return {}
 
     def settings_for(self, trial: Trial) -> _Settings:
-        assert isinstance(trial.dropout.method, Arm)
-        changes = {**trial.settings, "dropout": trial.dropout.method.name, "seed": trial.seed}
+        """A researcher's own function acts where standard dropout would."""
+        arm = method.name if isinstance(method := trial.dropout.method, Arm) else "standard"
+        changes = {**trial.settings, "dropout": arm, "seed": trial.seed}
         changes["rate"] = trial.dropout.rate if trial.dropout.has_rate else self.settings.rate
         if trial.split == "test":
             changes["validation"] = 0.0
@@ -124,7 +126,7 @@ class NetworkTask(BuiltinTask[Settings, ImageData]):
         return _network_metrics(self.settings_for(trial))
 
     def __call__(self, trial: Trial) -> Iterator[Line]:
-        problem = network_problem(self.settings_for(trial), self.data)
+        problem = self._problem(trial)
         with self.watch(str(trial), problem.steps) as on_step:
             yield from run(
                 Trainer(problem),
@@ -133,6 +135,10 @@ class NetworkTask(BuiltinTask[Settings, ImageData]):
                 on_step=on_step,
                 checkpoint_seconds=self.checkpoint_seconds,
             )
+
+    def _problem(self, trial: Trial) -> Problem:
+        function = None if isinstance(method := trial.dropout.method, Arm) else method
+        return network_problem(self.settings_for(trial), self.data, function=function)
 
 
 def _network_metrics(settings: Settings) -> Metrics:

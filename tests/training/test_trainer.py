@@ -71,7 +71,7 @@ def test_steps_match_momentum_sgd_by_hand():
 def test_adam_matches_its_formula(name):
     weights, slope = np.array([1.0, -2.0]), np.array([0.1, 0.3])
     params, gradients = ({"fc1": {"kernel": x, "bias": x}} for x in (weights, slope))
-    rule = layerwise(name, 0.01, 0.9, 2.0, {"fc": 0.5})
+    rule = layerwise(name, 0.01, 0.9, 2.0, {"fc1": 0.5})
     updates = rule.update(gradients, rule.init(params), params)[0]["fc1"]
     # Adam's first step is the sign of what it is given.
     step = np.sign(slope + 0.5 * weights) if name == "adam" else np.sign(slope) + 0.5 * weights
