@@ -49,6 +49,7 @@ _PLOTS = ("verdict", "training_and_test", "curves", "step_sizes", "evolution", "
 _OUTPUTS = (
     *(f"summary.{kind}" for kind in ("md", "json", "csv")),
     *(f"{name}.p[dn][fg]" for name in _PLOTS),
+    "curves.csv",
     "sets",
     "run.json",
 )

@@ -3,6 +3,7 @@
 import csv
 import html
 import io
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -36,26 +37,25 @@ def table_of(caption: str, rows: Sequence[Mapping[str, str]]) -> Table:
     return Table(caption, header, [[row[name] for name in header] for row in rows])
 
 
-def as_markdown(section: Section, plots: Sequence[str]) -> str:
+def as_markdown(section: Section, plots: Sequence[str], heading: str = "#") -> str:
     """`plots` are links, already quoted for a URL. The first goes with the answer."""
     first, *others = map(_escape, section.answers)
     images = [f"![plot]({link})" for link in plots]
-    blocks = [
-        f"# {_escape(section.title)}",
-        *map(_escape, section.opening),
-        f"**{first}**",
-        *others,
-    ]
-    blocks += [*images[:1], "\n".join(f"- {_escape(line)}" for line in section.verdicts)]
+    blocks = [f"{heading} {_escape(section.title)}", *map(_escape, section.opening)]
+    blocks += [f"**{first}**", *others, *images[:1], _bullets(section.verdicts)]
     for table in section.tables:
         lines = [list(map(_escape, row)) for row in (table.header, *table.rows)]
         lines.insert(1, ["---"] * len(table.header))
         blocks += [
-            f"## {_escape(table.caption)}",
+            f"{heading}# {_escape(table.caption)}",
             "\n".join(f"| {' | '.join(row)} |" for row in lines),
         ]
-    blocks += ["## Notes", "\n".join(f"- {_escape(note)}" for note in section.notes), *images[1:]]
+    blocks += [f"{heading}# Notes", _bullets(section.notes), *images[1:]]
     return "\n\n".join(filter(None, blocks)) + "\n\n"
+
+
+def _bullets(lines: Sequence[str]) -> str:
+    return "\n".join(f"- {_escape(line)}" for line in lines)
 
 
 def as_html(section: Section) -> str:
@@ -86,7 +86,9 @@ def as_plain_text(section: Section) -> str:
     return "\n\n".join("\n".join(map(_printable, block)) for block in blocks if block)
 
 
-def as_csv(rows: Sequence[dict[str, Any]]) -> str:
+def as_csv(rows: Sequence[dict[str, Any]], first: Sequence[str] = ()) -> bytes:
+    """The columns that come `first` are named even if there is no row."""
+
     def cell(value: Any) -> Any:
         if not isinstance(value, str):
             return value
@@ -94,10 +96,10 @@ def as_csv(rows: Sequence[dict[str, Any]]) -> str:
         text = _printable(value)
         return f"'{text}" if re.match(r"\s*[=+@-]", text) else text
 
-    text, names = io.StringIO(), list(dict.fromkeys(name for row in rows for name in row))
+    text, names = io.StringIO(), list(dict.fromkeys(itertools.chain(first, *rows)))
     table: list[list[Any]] = [names, *([row.get(name) for name in names] for row in rows)]
     csv.writer(text, lineterminator="\n").writerows(map(cell, line) for line in table)
-    return text.getvalue()
+    return text.getvalue().encode(errors="replace")
 
 
 def _printable(text: str) -> str:

@@ -1,20 +1,23 @@
 """What `compare` returns, and writing it to a study's folder."""
 
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from edropout._files import write_atomically, write_json
-from edropout.runs import FORMAT, Result, RunFolder, Wording, locked, read_stored
+from edropout.runs import FORMAT, Result, RunFolder, Wording, is_number, locked, read_stored
 from edropout.study import _figures
 from edropout.study._design import Key, Study
 from edropout.study._folder import StudyFolder
 from edropout.study._formats import Section, as_csv, as_html, as_markdown, as_plain_text
 from edropout.study._text import describe
 from edropout.study._verdicts import ArmReport, Verdict, analyse
+
+_Row = dict[str, Any]
+_CURVE_COLUMNS = ("arm", "seed", "step", "metric", "value")
 
 
 class Report:
@@ -127,20 +130,24 @@ def write_report(
         design = study.design if claims is None else replace(study.design, claims=claims)
         report = report_type(replace(study, design=design, wording=wording or study.wording))
         report.files = _figures.save_figures(report.figures, path)
-        summaries = _write(path, report.summary(), [report], report.rows())
-        report.files = summaries + report.files
+        text, curves = _markdown(report, path, "#"), list(_curve_rows(report))
+        report.files[:0] = _write(path, text, report.summary(), report.rows(), curves)
     return report
 
 
-def write_collection(path: Path, reports: Mapping[str, Report]) -> list[Path]:
-    """Join the reports that are already written under `sets/`."""
+def write_collection(
+    path: Path, reports: Mapping[str, Report], title: str = "A study of several data sets"
+) -> list[Path]:
+    """Join the reports that are already written under `sets/`. The `title` is Markdown."""
     with locked(path, wait=True):
         sound = {name: each for name, each in reports.items() if not each.study.wording.withheld}
         baseline = next((each.study.design.baseline for each in sound.values()), "")
         plot = write_gains({name: each.rows() for name, each in sound.items()}, baseline, path)
         studies = {"format": FORMAT, "studies": [each.summary() for each in reports.values()]}
         rows = [{"data": name} | row for name, each in reports.items() for row in each.rows()]
-        files = _write(path, read_stored(path / "study.json") | studies, [*reports.values()], rows)
+        curves = [row | {"data": name} for name in reports for row in _curve_rows(reports[name])]
+        text = f"# {title}\n\n" + "".join(_markdown(each, path, "##") for each in reports.values())
+        files = _write(path, text, read_stored(path / "study.json") | studies, rows, curves)
     return [*files, plot] if plot else files
 
 
@@ -162,19 +169,34 @@ def write_curves(run: RunFolder) -> Path | None:
     )[0]
 
 
-def _write(
-    path: Path, summary: dict[str, Any], reports: list[Report], rows: list[dict[str, Any]]
-) -> list[Path]:
-    def links(report: Report) -> list[str]:
-        plots = (file.absolute() for file in report.files if file.suffix == ".png")
-        return [quote(bytes(plot.relative_to(path.absolute()))) for plot in plots]
+def _markdown(report: Report, folder: Path, heading: str) -> str:
+    plots = (file.absolute() for file in report.files if file.suffix == ".png")
+    links = [quote(bytes(plot.relative_to(folder.absolute()))) for plot in plots]
+    return as_markdown(report.section, links, heading)
 
-    text = "".join(as_markdown(report.section, links(report)) for report in reports).rstrip() + "\n"
-    files = [path / f"summary.{kind}" for kind in ("md", "csv", "json")]
-    write_atomically(files[0], text)
-    write_atomically(files[1], as_csv(rows).encode(errors="replace"))
+
+def _write(path: Path, text: str, summary: Any, rows: list[_Row], curves: list[_Row]) -> list[Path]:
+    files = [path / name for name in ("summary.md", "summary.csv", "summary.json", "curves.csv")]
+    write_atomically(files[0], text.rstrip() + "\n")
+    write_atomically(files[1], as_csv(rows))
     write_json(files[2], summary)
+    write_atomically(files[3], as_csv(curves, _CURVE_COLUMNS))
     return files
+
+
+def _curve_rows(report: Report) -> Iterator[_Row]:
+    for arm in report.arms.values():
+        for seed, run in arm.finals.items():
+            for line in run.metrics:
+                place = {"arm": arm.name, "seed": seed, "step": line["step"]}
+                for name in (name for name in line if name != "step"):
+                    yield from (place | number for number in _numbers(name, line[name]))
+
+
+def _numbers(name: str, value: Any) -> list[_Row]:
+    if isinstance(value, list):
+        return [row for i, item in enumerate(value) for row in _numbers(f"{name}[{i}]", item)]
+    return [{"metric": name, "value": value}] if is_number(value) else []
 
 
 def verdict_as_json(found: Verdict) -> dict[str, Any]:

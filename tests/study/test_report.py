@@ -20,8 +20,11 @@ from edropout.study import (
     Study,
     Table,
     as_markdown,
+    claim_collection,
     compare,
     draw_bands,
+    write_collection,
+    write_report,
 )
 from tests.study.made_up import GRID, plain
 
@@ -187,3 +190,38 @@ def test_what_happens_inside():
 def test_the_deciding_columns_come_first():
     header = made_up().section.tables[0].header
     assert header[:4] == ["Arm", "Outcome", "Test error, %", "Gain over standard, %"]
+
+
+def read_csv(path):
+    with path.open(newline="") as file:
+        return [tuple(row) for row in csv.reader(file)]
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_curves_csv_has_every_number_of_the_final_runs(tmp_path):
+    def train(trial):
+        distance = abs(trial.settings["x"] - 2)
+        yield {"step": 5, "error": distance + trial.seed, "sizes": [3, 4], "remark": "text"}
+        yield {"step": 9, "error": math.nan if trial.seed == 8 else distance + 0.25}
+
+    compare(train, arms=["standard"], grid={"x": (1, 2, 3)}, seeds=[7, 8], out=tmp_path)
+    first = [("5", "sizes[0]", "3"), ("5", "sizes[1]", "4")]
+    assert read_csv(tmp_path / "curves.csv") == [
+        ("arm", "seed", "step", "metric", "value"),
+        *(("standard", "7", *row) for row in [("5", "error", "7"), *first, ("9", "error", "0.25")]),
+        *(("standard", "8", *row) for row in [("5", "error", "8"), *first]),
+    ]
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_collection_has_one_title_and_a_section_for_each_set(tmp_path):
+    claim_collection(tmp_path, {})
+    reports = {}
+    for name in ("a", "b"):
+        compare(plain, arms=["standard"], seeds=1, out=tmp_path / "sets" / name)
+        reports[name] = write_report(tmp_path / "sets" / name, wording=Wording(f"Set {name}"))
+    write_collection(tmp_path, reports, "Both")
+    headings = re.findall(r"<h(\d)>(.*)</h", commonmark((tmp_path / "summary.md").read_text()))
+    parts = [("3", "Test error"), ("3", "Notes")]
+    assert headings == [("1", "Both"), ("2", "Set a"), *parts, ("2", "Set b"), *parts]
+    assert [row[-1] for row in read_csv(tmp_path / "curves.csv")] == ["data", *"a" * 20, *"b" * 20]
