@@ -7,8 +7,10 @@ This script runs before anything is installed, so it uses only the standard libr
 """
 
 import argparse
+import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 CONSTRAINTS = Path("constraints.txt")
@@ -66,14 +68,24 @@ def install_tested(venv: Path, package: str, accelerator: str) -> None:
     pip_install(venv, [*pinned, "--editable", package, f"jax[{accelerator}]"], failure)
 
 
-def install_beside_jax(venv: Path, package: str) -> None:
+def install_beside_jax(venv: Path, extras: list[str]) -> None:
     pins = output_of(python_of(venv), "-c", _PRINT_PINS).split()
-    print(f"Installing {package} into {venv}, beside {', '.join(pins)}.", flush=True)
+    print(f"Installing {package_with(extras)} into {venv}, beside {', '.join(pins)}.", flush=True)
     failure = (
         f"pip could not install edropout beside {', '.join(pins)}. Its reason is above. "
         "Leave out JAX and VENV, and make builds an environment of tested versions."
     )
-    pip_install(venv, ["--editable", package, *pins], failure)
+    project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
+    needed = [*project["dependencies"]]
+    needed += [line for extra in extras for line in project["optional-dependencies"][extra]]
+    # An excluded jax breaks only some of the package, which is no reason to refuse the user's own.
+    needed = [re.sub(r",!=[\w.]+", "", line) if line.startswith(KEPT) else line for line in needed]
+    pip_install(venv, [*needed, *pins], failure)
+    pip_install(venv, ["--no-deps", "--editable", "."], failure)
+
+
+def package_with(extras: list[str]) -> str:
+    return f".[{','.join(extras)}]" if extras else "."
 
 
 def pip_install(venv: Path, arguments: list[str | Path], failure: str) -> None:
@@ -113,11 +125,11 @@ def main() -> None:
         return
     if borrow:
         borrow_packages(options.venv)
-    package = f".[{options.extra}]" if options.extra else "."
+    extras = options.extra.split(",") if options.extra else []
     if brings_own_jax(options.venv):
-        install_beside_jax(options.venv, package)
+        install_beside_jax(options.venv, extras)
     else:
-        install_tested(options.venv, package, options.accelerator)
+        install_tested(options.venv, package_with(extras), options.accelerator)
 
 
 if __name__ == "__main__":

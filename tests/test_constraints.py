@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 ROOT = Path(__file__).parents[1]
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -41,7 +40,7 @@ def test_the_constraints_are_bare_pins_and_name_no_host():
 
 
 @pytest.mark.parametrize("machine", MACHINES)
-@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13"])
+@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13", "3.15"])
 def test_all_that_make_installs_is_pinned_within_its_range(python, machine):
     extras = PYPROJECT["project"]["optional-dependencies"]
     wanted = [
@@ -69,7 +68,14 @@ def test_pip_may_keep_colabs_versions():
             assert str(pin.specifier).removeprefix("==") in RANGES[pin.name], pin
 
 
-def test_pip_may_pick_no_later_jax_than_the_newest_that_is_tested():
-    major, minor, patch = Version(pins("3.13", "linux")["jax"]).release
-    later = [f"{major}.{minor}.{patch + 1}", f"{major}.{minor}.{patch + 2}", f"{major + 1}.0"]
-    assert not list(RANGES["jax"].filter(later))
+@pytest.mark.parametrize("name", ["jax", "jaxlib", "flax"])
+def test_no_cap_lowers_a_future_release(name):
+    assert "999" in RANGES[name]
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize(("python", "has_a_wheel"), [("3.14", True), ("3.15", False)])
+def test_tfds_is_asked_for_wherever_it_installs(python, has_a_wheel, machine):
+    wanted = applying(PYPROJECT["project"]["dependencies"], python, machine)
+    assert ("tensorflow-datasets" in {each.name for each in wanted}) == has_a_wheel
+    assert ("array-record" in pins(python, machine)) == has_a_wheel

@@ -12,7 +12,11 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 KEPT = ("jax", "jaxlib", "numpy")
-PYPROJECT = """
+NEEDED = ["jax>=1,!=3", "jaxlib", "numpy", "flax"]
+PYPROJECT = f"""
+[project]
+dependencies = {NEEDED}
+
 [build-system]
 requires = ["hatchling"]
 build-backend = "backend"
@@ -80,7 +84,7 @@ def project(tmp_path, index, monkeypatch):
     Path("pyproject.toml").write_text(PYPROJECT)
     Path("backend.py").write_text(BACKEND)
     Path("constraints.txt").write_text("".join(f"{n}==2\n" for n in (*KEPT, "flax", "hatchling")))
-    write_wheel(tmp_path, "project", 1, [*KEPT, "flax"])
+    write_wheel(tmp_path, "project", 1, NEEDED)
     Path("hidden").mkdir()
     Path("hidden/ensurepip.py").write_text("raise SystemExit('No module named ensurepip')")
     for name in list(os.environ):
@@ -95,11 +99,11 @@ def project(tmp_path, index, monkeypatch):
 
 
 @pytest.fixture
-def own(tmp_path, index):
-    """The user's environment, with pip and an older jax."""
-    venv = empty_environment(tmp_path / "own")
-    for wheel in (*index.glob("pip-*"), *(next(index.glob(f"{name}-1-*")) for name in KEPT)):
-        unpack(wheel, venv)
+def own(request, tmp_path, index):
+    """The user's environment, with pip and a jax that is not the tested one."""
+    venv, version = empty_environment(tmp_path / "own"), getattr(request, "param", 1)
+    for pattern in ("pip-*", *(f"{name}-{version}-*" for name in KEPT)):
+        unpack(next(index.glob(pattern)), venv)
     return venv
 
 
@@ -133,11 +137,12 @@ def test_a_borrowed_jax_is_kept_and_its_environment_is_left_alone(own):
     assert set(site_packages(own).glob("*.dist-info")) == before
 
 
-def test_an_environment_with_its_own_jax_keeps_it_at_every_install(own):
+@pytest.mark.parametrize("own", [3], indirect=True)
+def test_an_environment_keeps_its_own_jax_at_every_install_even_an_excluded_one(own):
     own.rename(".venv")
     install()
     install("--always-make")
-    assert versions(".venv") == {"1"}
+    assert versions(".venv") == {"3"}
 
 
 @pytest.mark.parametrize(
