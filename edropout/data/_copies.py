@@ -21,21 +21,18 @@ from edropout.data._files import (
     BadFileError,
     files_by_depth,
     folder_or_cache,
-    mentioned,
     standard_name,
     tell,
     tell_unread,
     visible_files,
 )
 from edropout.data._images import ImageData, Listing
-from edropout.data._own import IMAGE_SUFFIXES, list_path, read_parquet, role_of
-from edropout.data._published import Layout, Publication
+from edropout.data._own import IMAGE_SUFFIXES, ImageTree, list_path, read_parquet, role_of
+from edropout.data._published import SHARE_A_FOLDER, Edition, Publication, mentioned
 
 _ARCHIVE_ENDING = r"( \(\d+\))?(\.tar|\.tgz|\.zip|(-target)?_archive)"  # the last is Keras 3's
 _DATA_SUFFIX = r"\.(zip|tar|tgz|7z|rar|csv|np[yz]|parquet|arrow|h5|pkl|pt)\b"
-_WRAPPERS = {"archive", "data", "images", "plain_text", "cropped_digits"}  # which name no set
-_FASHION = "fashion_mnist"
-_NAMES_OF_SHARED_FOLDERS: set[str | None] = {None, "mnist", "svhn", "cifar10", "cifar100"}
+_WRAPPERS = {"archive", "data", "images"}  # folders whose names tell no set from another
 
 
 class Copy(NamedTuple):
@@ -52,7 +49,7 @@ class LocalCopies:
     about: Publication
     data_dir: Path | None
     use_prepared: bool = True  # whether a copy that TensorFlow Datasets prepared will do
-    publishers_only: bool = False  # whether only the publisher's own file formats will do
+    publishers_only: bool = False  # whether only the publisher's own editions will do
     _considered: set[Path] = field(default_factory=set)
 
     @property
@@ -86,8 +83,8 @@ class LocalCopies:
 
     def _readers(self) -> Iterator[Callable[[], Copy | None]]:
         """Yield a function to read each thing that may be a copy, the best first."""
-        for labels in self._folder_names():
-            for equals in _whole_copies(self.about, self.folder, labels):
+        for owners in self._owners():
+            for equals in _whole_copies(self.about, self.folder, owners):
                 yield from (partial(self._read_files, paths, equals) for paths in equals)
         if self.use_prepared and not self.publishers_only:
             yield self._read_prepared
@@ -96,14 +93,14 @@ class LocalCopies:
             if not (list_it and self.publishers_only):
                 yield partial(self._read_other_form, path, list_it)
 
-    def _folder_names(self) -> list[set[str | None]]:
-        """MNIST's file names are Fashion-MNIST's too, so only a folder's name tells them apart."""
-        if self.about.name != _FASHION:
-            return [_NAMES_OF_SHARED_FOLDERS]
-        return [{_FASHION}, {None}] if self.data_dir else [{_FASHION}]
+    def _owners(self) -> list[set[str | None]]:
+        """The sets in whose folders to look, in turn. None stands for a folder named after none."""
+        if self.about.name in SHARE_A_FOLDER:
+            return [{None, *SHARE_A_FOLDER}]
+        return [{self.about.name}, {None}] if self.data_dir else [{self.about.name}]
 
     def _read_files(self, paths: list[Path], equals: list[list[Path]]) -> Copy:
-        """Formats side by side are one data set, but the same files in two folders may be two."""
+        """Editions side by side are one data set, but the same files in two folders may be two."""
         for other in equals:
             pairs = [(a, b) for a, b in zip(paths, other, strict=False) if a != b]
             if any(a.name == b.name and not filecmp.cmp(a, b, shallow=False) for a, b in pairs):
@@ -117,12 +114,12 @@ class LocalCopies:
 
     def _read_prepared(self) -> Copy | None:
         about = self.about
-        if not (path := _tfds.find_prepared(about.tfds_name, self.data_dir)):
-            return None
         try:
+            if not (path := _tfds.find_prepared(about.tfds_name, self.data_dir)):
+                return None
             data = _tfds.read_prepared(about.name, path, about.full_sizes, about.class_names)
-        except _tfds.NoTensorFlowError:
-            tell(f"Not reading {path} as {about.name}: its files need TensorFlow")
+        except _tfds.MissingLibraryError as error:
+            tell(f"Not reading the prepared copy of {about.name}: {error}")
             return None
         tell(f"Reading {about.name} from the copy that TensorFlow Datasets prepared in {path}")
         return Copy(data, [path])
@@ -146,8 +143,8 @@ class LocalCopies:
     def _admit(self, copy: Copy) -> bool:
         """Whether to use the copy. If its images are not the publisher's, it gets a warning."""
         name, found = self.about.name, self.about.identify(copy.data)
-        if (name, found) == (_FASHION, "mnist"):  # the two may share a folder
-            tell(f"Not reading {copy.paths[0]} as {name}: it is MNIST")
+        if found in SHARE_A_FOLDER and name not in SHARE_A_FOLDER:  # that one's files lie anywhere
+            tell(f"Not reading {copy.paths[0]} as {name}: it is {found}")
             return False
         if found != name:
             whose = f": they are those of {found}" if found else ""
@@ -157,7 +154,7 @@ class LocalCopies:
 
     def _refuse_part_of_another_copy(self) -> None:
         """Half of the user's own copy is a mistake to mend, and no reason to download another."""
-        levels = _files_and_archives(self.about, self.folder, self._folder_names()[0])
+        levels = _files_and_archives(self.about, self.folder, self._owners()[0])
         pieces = [path for files, _ in levels for path in files]
         official = {self.folder / remote.name: remote for remote in self.about.downloads}
         for path in pieces:
@@ -170,29 +167,28 @@ class LocalCopies:
         name, folder = self.about.name, self.folder
         known = self._considered | {folder / remote.name for remote in self.about.downloads}
         stems = {Path(file).stem for file in self.about.file_names} - {"train", "test"}
-        pattern = re.compile("|".join([_DATA_SUFFIX, *stems]))
-        family = (name, None, _FASHION, "another MNIST") if name == "mnist" else (name, None)
-        unread = [
-            path
-            for path in visible_files(folder, MAX_DEPTH + 2)
-            if (said := mentioned(path.relative_to(folder))) in family
-            and (said == name or pattern.search(standard_name(path.name)))
-            and known.isdisjoint([path, *path.parents])
-        ]
+
+        def is_like_a_copy(path: Path) -> bool:
+            said, file = mentioned(path.relative_to(folder)), standard_name(path.name)
+            is_unnamed_data = not said and re.search(_DATA_SUFFIX, file)
+            return bool(said == name or is_unnamed_data or any(stem in file for stem in stems))
+
+        alike = filter(is_like_a_copy, visible_files(folder, MAX_DEPTH + 2))
+        unread = [path for path in alike if known.isdisjoint([path, *path.parents])]
         tell_unread(unread, f"{name} is not read in that form or place (see docs/data.md)")
 
 
 def _whole_copies(
-    about: Publication, folder: Path, labels: set[str | None]
+    about: Publication, folder: Path, owners: set[str | None]
 ) -> Iterator[list[list[Path]]]:
-    """Yield groups of equally good copies, the nearest first. A copy is a layout or an archive."""
+    """Yield groups of equally good copies, the nearest first. A copy is a list of files."""
     pieces: list[Path] = []
-    for files, archives in _files_and_archives(about, folder, labels):
+    for files, archives in _files_and_archives(about, folder, owners):
         pieces += files
         yield [
             copy
             for parent in dict.fromkeys(path.parent for path in files)
-            for copy in _whole_layouts([p for p in files if p.parent == parent], about.layouts)
+            for copy in _whole_editions([p for p in files if p.parent == parent], about.editions)
         ]
         yield [[path] for path in archives]  # unpacked files came first, being quicker to read
 
@@ -201,16 +197,13 @@ def _whole_copies(
     has_rivals = len(places) > len({name for name, _ in places})
     parents = {path.parent for path in pieces}
     if len(parents) > 1 and len({parent.parent for parent in parents}) == 1 and not has_rivals:
-        yield _whole_layouts(pieces, about.layouts)[:1]
+        yield _whole_editions(pieces, about.editions)[:1]
 
 
 def _files_and_archives(
-    about: Publication, folder: Path, labels: set[str | None]
+    about: Publication, folder: Path, owners: set[str | None]
 ) -> Iterator[tuple[list[Path], list[Path]]]:
-    """Yield, for each depth, the files that belong to a layout and the archives of one.
-
-    Only folders that are named after one of `labels` count, where None stands for no data set.
-    """
+    """Yield, for each depth, an edition's files and archives in the folders of the `owners`."""
     wanted = about.file_names
     archive_name = re.compile(f"({about.archive_stem}){_ARCHIVE_ENDING}")
     for files in files_by_depth(folder):
@@ -218,7 +211,7 @@ def _files_and_archives(
             path: name
             for path in files
             if ((name := standard_name(path.name)) in wanted or archive_name.fullmatch(name))
-            and mentioned(path.parent.relative_to(folder)) in labels
+            and mentioned(path.parent.relative_to(folder)) in owners
             and os.path.isfile(path)  # noqa: PTH113
         }
         loose = [path for path in names if names[path] in wanted and _is_plausible(path)]
@@ -227,26 +220,26 @@ def _files_and_archives(
 
 def _is_plausible(path: Path) -> bool:
     """CIFAR-100's pickles are called `train` and `test`, and so are many other files."""
-    if standard_name(path.name) not in ("train", "test") or "cifar-100" in path.parent.name:
+    if standard_name(path.name) not in ("train", "test") or mentioned(Path(path.parent.name)):
         return True
     with suppress(OSError), path.open("rb") as file:
         return file.read(1) == b"\x80"
     return False
 
 
-def _whole_layouts(paths: Sequence[Path], layouts: Sequence[Layout]) -> list[list[Path]]:
+def _whole_editions(paths: Sequence[Path], editions: Sequence[Edition]) -> list[list[Path]]:
     by_name = {standard_name(path.name): path for path in reversed(paths)}
-    whole = (layout.files for layout in layouts if set(layout.files) <= set(by_name))
+    whole = (edition.files for edition in editions if set(edition.files) <= set(by_name))
     return [[by_name[name] for name in files] for files in whole]
 
 
 def _is_zipped_copy(path: Path, about: Publication) -> bool:
-    """Whether this is a zip of a layout, whatever it is called: Kaggle's is `archive.zip`."""
+    """Whether this is a zip of an edition, whatever it is called: Kaggle's is `archive.zip`."""
     if path.suffix.lower() not in IMAGE_SUFFIXES and os.path.isfile(path):  # noqa: PTH113
         with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
             members = [Path(member) for member in archive.namelist()]
             names_no_other = all(mentioned(member) in (about.name, None) for member in members)
-            return names_no_other and bool(_whole_layouts(members, about.layouts))
+            return names_no_other and bool(_whole_editions(members, about.editions))
     return False
 
 
@@ -261,12 +254,13 @@ def _other_forms(
         if is_free and _is_zipped_copy(path, about):
             yield path, None
 
+    wrappers = _WRAPPERS | {Path(remote.url).parent.name for remote in about.hub_downloads}
+
     def is_meant(path: Path, holder: Path) -> bool:
         said = mentioned(folder.absolute().name / path.relative_to(folder))
-        return said == name or (not said and {*holder.relative_to(folder).parts} <= _WRAPPERS)
+        return said == name or (not said and {*holder.relative_to(folder).parts} <= wrappers)
 
-    tables: dict[Path, list[Path]] = defaultdict(list)
-    inner = defaultdict(set)
+    shards: dict[Path, list[Path]] = defaultdict(list)
     for path in files:
         if path.suffix == ".npz" and is_meant(path, path.parent):
             yield path, partial(list_path, path)
@@ -274,12 +268,11 @@ def _other_forms(
             is_in_split_folder = path.parent != folder and role_of(path.parent.name)
             holder = path.parent.parent if is_in_split_folder else path.parent
             if is_meant(path, holder):
-                tables[holder].append(path)
-    yield from ((at, partial(read_parquet, at, paths)) for at, paths in tables.items())
-    for leaf in {path.parent for path in files if path.suffix.lower() in IMAGE_SUFFIXES}:
-        for each in [leaf, *leaf.parents][: len(leaf.parts) - len(folder.parts)]:
-            inner[each.parent].add(each.name)
-    for holder, names in sorted(inner.items()):
+                shards[holder].append(path)
+    yield from ((at, partial(read_parquet, at, paths)) for at, paths in shards.items())
+    tree = ImageTree(folder, {p.parent for p in files if p.suffix.lower() in IMAGE_SUFFIXES})
+    for holder in sorted(tree.parents):
+        names = [child.name for child in tree.children(holder)]
         looks_right = len(names) == about.classes or "train" in map(role_of, names)
         is_one_split = holder != folder and role_of(holder.name)
         if looks_right and is_meant(holder, holder) and not is_one_split:

@@ -2,9 +2,12 @@
 
 import bz2
 import os
+import ssl
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from http.client import IncompleteRead
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,11 +15,14 @@ from urllib.parse import quote
 
 from edropout._errors import InputError
 from edropout._files import PARTIAL_SUFFIX
-from edropout.data._files import drain, folder_or_cache, hash_file
+from edropout.data._files import drain, folder_or_cache, hash_file, tell
 
 AUTO, PUBLISHER, HUGGING_FACE = "auto", "publisher", "huggingface"
 _SOURCES = AUTO, PUBLISHER, HUGGING_FACE
 _CHUNK_BYTES = 2**16
+# Only these are worth another try. pooch's own retries also wait on a refusal, such as a 404.
+_BROKEN_CONNECTION = IncompleteRead, ConnectionResetError, TimeoutError, ssl.SSLEOFError
+_SECONDS_BEFORE_RETRIES = 1, 5, 15
 
 
 class DownloadError(InputError):
@@ -96,9 +102,13 @@ def fetch(remotes: Sequence[RemoteFile], data_dir: Path | None = None) -> list[P
     for remote in remotes:
         target = folder / remote.name
         try:
-            if os.path.lexists(target):
-                _refuse_other_file(remote, target)
-            elif faults := _download(remote, folder):
+            is_there = os.path.lexists(target)
+            if is_there and (mismatch := remote.mismatch(target)):
+                raise InputError(
+                    f"{target} is not the published file: {mismatch}. Move it away and run the "
+                    f"command again, which downloads {remote.url}"
+                )
+            if not is_there and (faults := _download(remote, folder)):
                 raise DownloadError(
                     f"Could not download {target.name}: {'; '.join(faults)}.\n"
                     + _how_to_go_on(remotes, folder.absolute())
@@ -111,14 +121,6 @@ def fetch(remotes: Sequence[RemoteFile], data_dir: Path | None = None) -> list[P
     return [folder / remote.name for remote in remotes]
 
 
-def _refuse_other_file(remote: RemoteFile, path: Path) -> None:
-    if mismatch := remote.mismatch(path):
-        raise InputError(
-            f"{path} is not the published file: {mismatch}. Move it away and run the command "
-            f"again, which downloads {remote.url}"
-        )
-
-
 def _download(remote: RemoteFile, folder: Path) -> list[str]:
     """Put the file in its place, or return what went wrong at each address."""
     addresses = [remote.url]
@@ -127,20 +129,26 @@ def _download(remote: RemoteFile, folder: Path) -> list[str]:
         addresses = [f"{host}/{path}" for path in paths]
     folder.mkdir(parents=True, exist_ok=True)
     target, faults, callers_error = folder / remote.name, [], sys.exception()
+    waits = [] if remote.on_hub and not host else [*_SECONDS_BEFORE_RETRIES]  # the hub has its own
     # Each job has a hidden folder of its own, so that several may download at once.
     with TemporaryDirectory(PARTIAL_SUFFIX, ".", folder) as scratch:
-        for address in addresses:
+        while addresses:
             try:
-                arrived = _receive(remote, address, Path(scratch))
+                arrived = _receive(remote, addresses[0], Path(scratch))
                 fault = remote.mismatch(arrived) or _fault_within(remote, arrived)
             except Exception as error:  # the two libraries' errors share no base class
-                fault = _root_cause(error, callers_error)
+                fault, is_broken = _diagnose(error, callers_error)
+                if waits and is_broken:
+                    tell(f"The download of {target.name} broke off. Trying again in {waits[0]} s.")
+                    time.sleep(waits.pop(0))
+                    continue
             if not fault:
                 target.parent.mkdir(exist_ok=True)
                 if not os.path.lexists(target):
                     arrived.rename(target)
                 return []
-            faults.append(f"{fault} ({address})" if host else fault)
+            faults.append(f"{fault} ({addresses[0]})" if host else fault)
+            del addresses[0]
     return faults
 
 
@@ -158,17 +166,18 @@ def _receive(remote: RemoteFile, address: str, scratch: Path) -> Path:
     return scratch / "file"
 
 
-def _root_cause(error: BaseException, callers_error: BaseException | None) -> str:
-    """The libraries call every failure to connect the same, and keep its cause underneath."""
+def _diagnose(error: BaseException, callers_error: BaseException | None) -> tuple[str, bool]:
+    """Say what went wrong, and whether a connection broke. The libraries keep that underneath."""
     while (cause := error.__cause__ or error.__context__) not in (None, callers_error):
         error = cause
     reason = str(error).partition("\n")[0].partition(" for url")[0] or type(error).__name__
     if "certificate" in reason.lower():
-        return (
-            f"the server's certificate was refused: {reason}. If a proxy signs your traffic, name "
-            "its root certificate in SSL_CERT_FILE and REQUESTS_CA_BUNDLE"
+        reason = (
+            f"the server's certificate was refused: {reason}. The host may be at fault, and from "
+            "3.13 on Python refuses some that a browser accepts. Or, if a proxy signs your "
+            "traffic, name its root certificate in SSL_CERT_FILE and REQUESTS_CA_BUNDLE"
         )
-    return reason
+    return reason, isinstance(error, _BROKEN_CONNECTION)
 
 
 def _fault_within(remote: RemoteFile, path: Path) -> str | None:

@@ -21,18 +21,6 @@ from edropout._files import PARTIAL_SUFFIX
 MAX_DEPTH = 3  # two folders down, and the folder that an archive unpacks to
 MAX_FILE_BYTES = 2**29  # nearly three times the largest official file
 
-
-# The first to match counts. Several data sets have MNIST's file names, and share its folder.
-_MENTIONS = {
-    "fashion_mnist": r"fashion|(?<![a-z])f[-_]?mnist",
-    "another MNIST": r"kuzushiji|(?<![a-z])([ekq]|not)[-_]?mnist",
-    "mnist": r"(?<![a-z])mnist",
-    "svhn": "svhn",
-    "cifar100": r"cifar[-_ ]?100",
-    "cifar10": r"cifar[-_ ]?10",
-}
-
-
 Blob = tuple[str, bytes]  # how to name a file in a message, and its decompressed content
 
 
@@ -112,15 +100,6 @@ def tell_unread(paths: Sequence[Path], reason: str) -> None:
 def _tell_unreadable(error: OSError) -> None:
     if isinstance(error, PermissionError):
         tell(f"Not reading {error.filename}: you have no permission")
-
-
-def mentioned(path: Path) -> str | None:
-    """The data set that the last telling part of `path` is named after."""
-    for part in reversed(path.parts):
-        for name, pattern in _MENTIONS.items():
-            if re.search(pattern, part, re.IGNORECASE):
-                return name
-    return None
 
 
 @contextmanager

@@ -183,17 +183,21 @@ def _find(
     if source != HUGGING_FACE:
         return LocalCopies(about, data_dir, use_prepared, source == PUBLISHER).best()
     paths = [folder_or_cache(data_dir) / remote.name for remote in about.hub_downloads]
-    return _from_hub(about, data_dir) if all(map(os.path.exists, paths)) else None
+    return _from_hub(about, data_dir) if paths and all(map(os.path.exists, paths)) else None
 
 
 def _download(about: Publication, data_dir: Path | None, source: str) -> Copy:
     folder = folder_or_cache(data_dir)
+    use_hub = about.hub_downloads and source != PUBLISHER
+    use_publisher = about.downloads and source != HUGGING_FACE
+    if not (use_hub or use_publisher):
+        raise InputError(f"{folder} holds no {about.name}, and none is offered{_FROM[source]}.")
     tell(f"Found no {about.name}{_FROM[source]} in {folder}; downloading it there")
-    if source != PUBLISHER:
+    if use_hub:
         try:
             return _from_hub(about, folder)
         except DownloadError as error:
-            if source == HUGGING_FACE:
+            if not use_publisher:
                 raise
             tell(f"{str(error).splitlines()[0]} Trying the publisher in place of Hugging Face.")
     paths = fetch(about.downloads, folder)

@@ -26,7 +26,7 @@ _UNREAD_SUFFIXES = (".heic", ".heif", ".svg", ".dcm", ".dng", ".cr2", ".nef", ".
 _SPLIT_NAME = re.compile(
     rf"({'|'.join(_ROLES.values())})[-_ ]?(set|data|images)?\d*", re.IGNORECASE
 )
-_LAYOUT_NAMES = ("images", "jpegimages", "annotations")
+_STRUCTURAL_NAMES = ("images", "jpegimages", "annotations")
 _MOST_CHANNELS = 4
 _PARQUET = "a Parquet file"
 _ROWS_AT_ONCE = 256
@@ -40,10 +40,10 @@ def list_path(path: Path) -> Listing:
             return read_npz(path, str(path))
         raise InputError(f"{path} is no .npz or .parquet file. If it is an archive, unpack it.")
     files = visible_files(path, depth=16)
-    tables = [file for file in files if file.suffix == ".parquet" and file.stem != "metadata"]
+    shards = [file for file in files if file.suffix == ".parquet" and file.stem != "metadata"]
     has_images = any(file.suffix.lower() in IMAGE_SUFFIXES for file in files)
-    if tables and (not has_images or any(role_of(str(t.relative_to(path))) for t in tables)):
-        return read_parquet(path, tables)
+    if shards and (not has_images or any(role_of(str(s.relative_to(path))) for s in shards)):
+        return read_parquet(path, shards)
     return _read_class_folders(path, files)
 
 
@@ -64,7 +64,7 @@ def _refuse_rivals(role: str, folders: Collection[Path]) -> None:
 # Class folders, with or without a folder for each split above them.
 
 
-class _Tree:
+class ImageTree:
     """The folders below `root` that lead to images."""
 
     def __init__(self, root: Path, with_images: set[Path]) -> None:
@@ -73,9 +73,7 @@ class _Tree:
         for leaf in with_images:
             for folder in [leaf, *leaf.parents][: len(leaf.parts) - len(root.parts)]:
                 self._children[folder.parent].add(folder)
-
-    def parents(self) -> list[Path]:
-        return [folder for folder in self._children if folder != self.root]
+        self.parents = set(self._children)
 
     def children(self, folder: Path) -> list[Path]:
         return sorted(self._children.get(folder, ()))
@@ -89,7 +87,7 @@ class _Tree:
 
 def _read_class_folders(folder: Path, files: Sequence[Path]) -> Listing:
     images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
-    places = _roles_and_classes(_Tree(folder, {path.parent for path in images}))
+    places = _roles_and_classes(ImageTree(folder, {path.parent for path in images}))
     rows: dict[str, dict[Path, str]] = defaultdict(dict)
     for path in images:
         role, name = places.get(path.parent, ("unread", ""))
@@ -103,7 +101,7 @@ def _read_class_folders(folder: Path, files: Sequence[Path]) -> Listing:
     return Listing(folder, parts)
 
 
-def _roles_and_classes(tree: _Tree) -> dict[Path, tuple[str, str]]:
+def _roles_and_classes(tree: ImageTree) -> dict[Path, tuple[str, str]]:
     """Return the split and the class of each folder of images that has them."""
     splits = _split_folders(tree)
     holders = {"train": tree.unwrapped(splits.pop("train"))}
@@ -123,12 +121,12 @@ def _roles_and_classes(tree: _Tree) -> dict[Path, tuple[str, str]]:
     }
 
 
-def _split_folders(tree: _Tree) -> dict[str, Path]:
+def _split_folders(tree: ImageTree) -> dict[str, Path]:
     """Return the folder of each split. Without any, the root is the training set."""
     # A class may be called "train" too, but only a split holds several folders of images.
     trains = [
         folder
-        for folder in tree.parents()
+        for folder in tree.parents - {tree.root}
         if role_of(folder.name) == "train" and tree.children(tree.unwrapped(folder))
     ]
     if not trains:
@@ -145,7 +143,7 @@ def _split_folders(tree: _Tree) -> dict[str, Path]:
     return splits
 
 
-def _refuse_shared_subfolders(tree: _Tree, classes: list[Path]) -> None:
+def _refuse_shared_subfolders(tree: ImageTree, classes: list[Path]) -> None:
     """`a/cat, a/dog, b/cat, b/dog` may be the classes a and b, or the classes cat and dog.
 
     One subfolder in every class, as in `CLASS/images`, leaves no such doubt.
@@ -167,11 +165,11 @@ def _refuse_shared_subfolders(tree: _Tree, classes: list[Path]) -> None:
 
 
 def _refuse_non_classes(root: Path, names: list[str]) -> None:
-    """Refuse too few folders, and those that are named as splits or as parts of a layout."""
+    """Refuse too few folders, and those that are named as splits or for what they hold."""
     splits = [name for name in names if _SPLIT_NAME.fullmatch(name)]
     if all(map(role_of, names)) and len(set(map(role_of, names))) > 1:
         splits = names
-    structural = splits if len(splits) > 1 else [n for n in names if n.lower() in _LAYOUT_NAMES]
+    structural = splits if len(splits) > 1 else [n for n in names if n.lower() in _STRUCTURAL_NAMES]
     if structural or len(names) < 2:
         found = f" These are not classes: {', '.join(structural)}." if structural else ""
         raise InputError(
@@ -244,8 +242,8 @@ def _read_array(npz: zipfile.ZipFile, member: str) -> np.ndarray:
 
 
 def _one_label_each(where: str, ending: str, labels: np.ndarray, count: int) -> np.ndarray:
-    is_table = labels.ndim == 2 and labels.shape[1] > 1
-    if is_table and (np.count_nonzero(labels, axis=1) == 1).all():
+    is_matrix = labels.ndim == 2 and labels.shape[1] > 1
+    if is_matrix and (np.count_nonzero(labels, axis=1) == 1).all():
         labels = labels.argmax(1)  # one-hot
     if labels.size != count:
         raise InputError(
@@ -274,8 +272,8 @@ def _channels_last(where: str, array: np.ndarray) -> np.ndarray:
 # Image files and labels as columns of Parquet files, as Hugging Face stores them.
 
 
-class _Table(NamedTuple):
-    """One file's labels, and the class names that it declares for them, if any."""
+class _Shard(NamedTuple):
+    """One Parquet file's labels, and the class names that it declares for them, if any."""
 
     path: Path
     labels: list[Any]
@@ -287,24 +285,24 @@ def read_parquet(where: Path, files: Sequence[Path]) -> Listing:
     if not paths["train"]:
         return Listing(where, {})
     image_key, label_key = _choose_columns(paths["train"][0])
-    splits = {"train": [_read_table(path, label_key) for path in paths["train"]]}
+    splits = {"train": [_read_shard(path, label_key) for path in paths["train"]]}
     no_class = {None, UNLABELLED} - _labels_in(splits["train"])
     for role in ("test", "validation"):
-        tables = [_read_table(path, label_key) for path in paths[role]]
-        if _labels_in(tables) - no_class:
-            splits[role] = tables
+        shards = [_read_shard(path, label_key) for path in paths[role]]
+        if _labels_in(shards) - no_class:
+            splits[role] = shards
             break
 
-    used = [table for tables in splits.values() for table in tables]
-    for table in used:
-        _refuse_rows_without_class(table)
+    used = [shard for shards in splits.values() for shard in shards]
+    for shard in used:
+        _refuse_rows_without_class(shard)
     names = _common_names(splits["train"], used)
     parts = {
         role: Part(
-            np.array([label for table in tables for label in _renumbered(table, names)]),
+            np.array([label for shard in shards for label in _renumbered(shard, names)]),
             partial(_images, paths[role], image_key),
         )
-        for role, tables in splits.items()
+        for role, shards in splits.items()
     }
     return Listing(where, parts, files, names or None)
 
@@ -348,7 +346,7 @@ def _choose_columns(path: Path) -> tuple[str, str]:
     return images[0], labels[0]
 
 
-def _read_table(path: Path, key: str) -> _Table:
+def _read_shard(path: Path, key: str) -> _Shard:
     schema, declared = _read_schema(path)
     if key not in schema.names:
         raise InputError(
@@ -361,53 +359,53 @@ def _read_table(path: Path, key: str) -> _Table:
             f"The column {key!r} of {path} holds {schema.field(key).type}. Give each image one "
             "class, as a whole number or a name."
         )
-    return _Table(path, labels, declared.get(key, ()))
+    return _Shard(path, labels, declared.get(key, ()))
 
 
-def _labels_in(tables: Sequence[_Table]) -> set[Any]:
-    return {label for table in tables for label in table.labels}
+def _labels_in(shards: Sequence[_Shard]) -> set[Any]:
+    return {label for shard in shards for label in shard.labels}
 
 
-def _refuse_rows_without_class(table: _Table) -> None:
-    declared = set(range(len(table.names)))
-    for row, label in enumerate(table.labels):
+def _refuse_rows_without_class(shard: _Shard) -> None:
+    declared = set(range(len(shard.names)))
+    for row, label in enumerate(shard.labels):
         if label is None or (declared and label not in declared):
             fault = "no label" if label is None else f"the label {label!r}"
             known = f", and the file declares the classes 0 to {max(declared)}" if declared else ""
             raise InputError(
-                f"Some images in {table.path} have no class: row {row} has {fault}{known}. Label "
+                f"Some images in {shard.path} have no class: row {row} has {fault}{known}. Label "
                 "or remove them."
             )
 
 
-def _common_names(training: Sequence[_Table], tables: Sequence[_Table]) -> tuple[str, ...]:
+def _common_names(training: Sequence[_Shard], shards: Sequence[_Shard]) -> tuple[str, ...]:
     """Return the classes of all the files, in the order of their first declaration."""
-    first = tables[0]
-    others = [table for table in tables if table.names != first.names]
+    first = shards[0]
+    others = [shard for shard in shards if shard.names != first.names]
     if not others:
         return first.names
-    for table in (first, *others):
-        if not table.names or len(set(table.names)) < len(table.names):
+    for shard in (first, *others):
+        if not shard.names or len(set(shard.names)) < len(shard.names):
             raise InputError(
                 f"{first.path} and {others[0].path} declare different classes, which cannot be "
-                f"matched: {table.path.name} {'repeats a name' if table.names else 'names none'}. "
+                f"matched: {shard.path.name} {'repeats a name' if shard.names else 'names none'}. "
                 "Save all the files with the same class names."
             )
-    trained = {name for table in training for name in table.names}
-    for table in others:
-        if strays := {table.names[int(label)] for label in set(table.labels)} - trained:
+    trained = {name for shard in training for name in shard.names}
+    for shard in others:
+        if strays := {shard.names[int(label)] for label in set(shard.labels)} - trained:
             raise InputError(
-                f"{table.path} has images of the class {min(strays)!r}, which no training file "
+                f"{shard.path} has images of the class {min(strays)!r}, which no training file "
                 "declares. Spell the classes alike in all the files."
             )
-    return tuple(dict.fromkeys(name for table in tables for name in table.names))
+    return tuple(dict.fromkeys(name for shard in shards for name in shard.names))
 
 
-def _renumbered(table: _Table, names: tuple[str, ...]) -> list[Any]:
-    if table.names == names:
-        return table.labels
+def _renumbered(shard: _Shard, names: tuple[str, ...]) -> list[Any]:
+    if shard.names == names:
+        return shard.labels
     numbers = {name: number for number, name in enumerate(names)}
-    return [numbers[table.names[int(label)]] for label in table.labels]
+    return [numbers[shard.names[int(label)]] for label in shard.labels]
 
 
 def _images(paths: Sequence[Path], key: str) -> Iterator[Encoded]:

@@ -35,11 +35,11 @@ from edropout.data._own import read_npz
 HUB_FILES = ("test.parquet", "train.parquet")
 
 
-class Layout(NamedTuple):
-    """One way of storing a data set. In order, its files give images, labels, images, labels..."""
+class Edition(NamedTuple):
+    """One form in which a set is published. Its files give images, labels, images, labels..."""
 
-    kind: str
     files: list[str]
+    kind: str
     parse: Callable[[str, bytes], list[np.ndarray]]
 
 
@@ -51,9 +51,10 @@ class Publication:
     class_names: tuple[str, ...]
     shape: tuple[int, int, int]
     full_sizes: tuple[int, int]  # training and test examples
-    layouts: tuple[Layout, ...] = ()
-    archive_stem: str = ""  # a regular expression for the names of archives that hold a layout
-    tfds_name: str = ""
+    spelling: str  # a regular expression that is found in the names of its folders and files
+    archive_stem: str  # one that matches the names of archives that hold an edition
+    tfds_name: str
+    editions: tuple[Edition, ...] = ()
     downloads: tuple[RemoteFile, ...] = ()  # from the publisher
     hub_downloads: tuple[RemoteFile, ...] = ()
     other_checksums: tuple[str, ...] = ()  # of official files that we read but do not download
@@ -66,25 +67,25 @@ class Publication:
 
     @property
     def file_names(self) -> set[str]:
-        return {file for layout in self.layouts for file in layout.files}
+        return {file for edition in self.editions for file in edition.files}
 
     def read_listing(self, listing: Listing) -> ImageData:
         """Read a copy that is in one of the forms of the user's own images."""
         return gather(self.name, listing, self.class_names, self.shape, self.full_sizes)
 
     def read_files(self, paths: Sequence[Path]) -> ImageData:
-        """Read a layout's files, or one archive that holds them."""
+        """Read an edition's files, or one archive that holds them."""
         if standard_name(paths[0].name) in self.file_names:
             blobs = {standard_name(path.name): read_file(path) for path in paths}
         else:
             blobs = read_archive(paths[0], self.file_names)
-        layout = next((each for each in self.layouts if set(each.files) <= set(blobs)), None)
-        if not layout:
+        edition = next((each for each in self.editions if set(each.files) <= set(blobs)), None)
+        if not edition:
             raise BadFileError(f"{paths[0]} lacks {self.missing(set(blobs))}")
         official = {*(remote.sha256 for remote in self.downloads), *self.other_checksums}
         return with_provenance(
             self.name,
-            *self._decode(layout, [blobs[file] for file in layout.files]),
+            *self._decode(edition, [blobs[file] for file in edition.files]),
             classes=self.classes,
             full_sizes=self.full_sizes,
             files=describe_files(paths, official),
@@ -92,8 +93,8 @@ class Publication:
         )
 
     def missing(self, present: set[str]) -> str:
-        """Name the files that the most nearly present layout lacks."""
-        nearest = max(self.layouts, key=lambda layout: len(present.intersection(layout.files)))
+        """Name the files that the most nearly present edition lacks."""
+        nearest = max(self.editions, key=lambda edition: len(present.intersection(edition.files)))
         return ", ".join(name for name in nearest.files if name not in present)
 
     def identify(self, data: ImageData) -> str | None:
@@ -112,12 +113,12 @@ class Publication:
                 return None
         return self.name
 
-    def _decode(self, layout: Layout, blobs: Sequence[Blob]) -> list[Split]:
+    def _decode(self, edition: Edition, blobs: Sequence[Blob]) -> list[Split]:
         """Return the training set, and the last images as the test set if there are others."""
         arrays = []
         for where, content in blobs:
-            with reading(where, layout.kind):
-                arrays += [(where, array) for array in layout.parse(where, content)]
+            with reading(where, edition.kind):
+                arrays += [(where, array) for array in edition.parse(where, content)]
         batches = [
             self._checked(" with ".join(dict.fromkeys([one, other])), images, labels)
             for (one, images), (other, labels) in zip(arrays[::2], arrays[1::2], strict=True)
@@ -274,24 +275,27 @@ def _text(value: Any) -> str:
     return value.decode("latin1") if isinstance(value, bytes) else str(value)
 
 
-_IDX = [f"{s}-{kind}-ubyte" for s in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
-_TEN = [*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"]
-_LAYOUTS = {
-    "idx": Layout("an IDX file", _IDX, _parse_idx),
-    "keras-mnist": Layout("Keras's MNIST file", ["mnist.npz"], _parse_npz),
-    "svhn": Layout("SVHN's cropped digits", ["train_32x32.mat", "test_32x32.mat"], _parse_svhn),
-    "cifar10-binary": Layout("CIFAR-10", [f"{n}.bin" for n in _TEN], partial(_cifar_rows, 1)),
-    "cifar10-pickles": Layout("CIFAR-10", _TEN, partial(_cifar_pickle, "labels")),
-    "cifar100-binary": Layout("CIFAR-100", ["train.bin", "test.bin"], partial(_cifar_rows, 2)),
-    "cifar100-pickles": Layout(
-        "CIFAR-100", ["train", "test"], partial(_cifar_pickle, "fine_labels")
-    ),
+_ENCODINGS: dict[str, tuple[str, Callable[[str, bytes], list[np.ndarray]]]] = {
+    "idx": ("an IDX file", _parse_idx),
+    "keras-npz": ("one of Keras's .npz files", _parse_npz),
+    "svhn-mat": ("SVHN's cropped digits", _parse_svhn),
+    "cifar10-binary": ("CIFAR-10", partial(_cifar_rows, 1)),
+    "cifar10-pickles": ("CIFAR-10", partial(_cifar_pickle, "labels")),
+    "cifar100-binary": ("CIFAR-100", partial(_cifar_rows, 2)),
+    "cifar100-pickles": ("CIFAR-100", partial(_cifar_pickle, "fine_labels")),
 }
 
 
 def _publication(name: str, entry: dict[str, Any]) -> Publication:
-    entry["layouts"] = [_LAYOUTS[layout] for layout in entry.get("layouts", ())]
-    entry["downloads"] = [RemoteFile(**file) for file in entry.get("downloads", ())]
+    stem = name.replace("_", "[-_]?")
+    entry = {"spelling": f"(?<![a-z]){stem}", "archive_stem": stem, "tfds_name": name} | entry
+    editions = entry.get("editions", {}).items()
+    entry["editions"] = [Edition(files, *_ENCODINGS[encoding]) for encoding, files in editions]
+    folder = Path("" if name in SHARE_A_FOLDER else name.replace("_", "-"))
+    entry["downloads"] = [
+        RemoteFile(**file, saved_as=str(folder / Path(file["url"]).name))
+        for file in entry.get("downloads", ())
+    ]
     entry["hub_downloads"] = [
         hub_file(**file, saved_as=f"{name}-parquet/{saved_as}")
         for file, saved_as in zip(entry.get("hub_downloads", ()), HUB_FILES, strict=False)
@@ -300,6 +304,18 @@ def _publication(name: str, entry: dict[str, Any]) -> Publication:
     return Publication(name, **entry)
 
 
-_TABLE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
-IMAGE_SOURCES = {name: _publication(name, entry) for name, entry in _TABLE.items()}
+def mentioned(path: Path) -> str | None:
+    """The set that the last telling part of `path` is named after. The longest match counts."""
+    spellings = {name: about.spelling for name, about in IMAGE_SOURCES.items() if about.spelling}
+    spellings["a lookalike"] = _LOOKALIKES
+    for part in reversed(path.parts):
+        matches = {name: re.search(each, part, re.IGNORECASE) for name, each in spellings.items()}
+        if lengths := {name: len(match[0]) for name, match in matches.items() if match}:
+            return max(lengths, key=lengths.__getitem__)
+    return None
+
+
+_KNOWN = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+SHARE_A_FOLDER, _LOOKALIKES = _KNOWN.pop("share_a_folder"), _KNOWN.pop("lookalikes")
+IMAGE_SOURCES = {name: _publication(name, entry) for name, entry in _KNOWN.items()}
 """The named image sets. Its keys are the names that `load_images` takes."""

@@ -8,15 +8,9 @@ from pathlib import Path
 
 from edropout._errors import InputError
 from edropout.data._download import RemoteFile, fetch, require_only_source
-from edropout.data._files import (
-    existing_folder,
-    folder_or_cache,
-    mentioned,
-    tell,
-    tell_unread,
-    visible_files,
-)
+from edropout.data._files import existing_folder, folder_or_cache, tell, tell_unread, visible_files
 from edropout.data._libsvm import open_text, parse_name
+from edropout.data._published import mentioned
 
 SparseFiles = tuple[Path, Path | None]
 

@@ -36,8 +36,19 @@ _TEST_SPLITS = ("test", "validation", "valid", "val")
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
-class NoTensorFlowError(InputError):
-    """TFDS needs TensorFlow for this, and it is not installed."""
+class MissingLibraryError(InputError):
+    """TFDS is not installed, or needs TensorFlow for this."""
+
+
+def _import_tfds() -> Any:
+    try:
+        import tensorflow_datasets
+    except ImportError as error:
+        raise MissingLibraryError(
+            f"TensorFlow Datasets cannot be imported ({error}). It needs array-record, which has "
+            "no build for Python 3.15. Install edropout with its dependencies on an older Python."
+        ) from error
+    return tensorflow_datasets
 
 
 def obtain(name: str, data_dir: Path | None) -> tuple[ImageData, Path]:
@@ -57,8 +68,7 @@ def find_prepared(tfds_name: str, data_dir: Path | None) -> Path | None:
     for root in _roots(data_dir):
         # Importing TFDS takes a second or two, so look before asking it.
         if any((root / parsed["dataset"]).glob("**/features.json")):
-            import tensorflow_datasets as tfds
-
+            tfds = _import_tfds()
             try:  # Given a version, TFDS looks at the files first, so an older copy is found too.
                 any_version = tfds_name if parsed["version"] else f"{tfds_name}:*.*.*"
                 builder = tfds.builder(any_version, data_dir=str(root))
@@ -83,9 +93,7 @@ def _prepare(tfds_name: str, roots: list[Path]) -> Path:
             "TFDS_DATA_DIR names a remote location, and only local folders are read. Copy or mount "
             "the data set, and give that folder as --data-dir."
         )
-    import tensorflow_datasets as tfds
-
-    root = roots[0]
+    tfds, root = _import_tfds(), roots[0]
     try:
         if not sys.stderr.isatty():
             tfds.disable_progress_bar()  # its bars flood a job's log
@@ -149,7 +157,7 @@ def _refuse_before_downloading(tfds_name: str, builder: Any) -> None:
 
 def _failure(action: str, error: Exception) -> InputError:
     if isinstance(error, ImportError) and re.search(r"\btensorflow\b", str(error), re.IGNORECASE):
-        return NoTensorFlowError(
+        return MissingLibraryError(
             f"TensorFlow Datasets needs TensorFlow to {action}. Run `pip install tensorflow`. A "
             "set that is prepared as ArrayRecord files is read without it, and so are the sets "
             "that go by a plain name, as `mnist` in place of `tfds:mnist`."
@@ -166,17 +174,15 @@ def read_prepared(
     """Read the set in `folder`. A named set gives its publisher's sizes and class names."""
     try:
         with reading(folder, f"a prepared copy of {name}"):
-            import tensorflow_datasets as tfds
-
-            return _read(name, tfds.builder_from_directory(folder), full_sizes, official_names)
+            builder = _import_tfds().builder_from_directory(folder)
+            return _read(name, builder, full_sizes, official_names)
     except BadFileError as error:
         raise InputError(f"{error}. Move the folder away and prepare or copy it again.") from error
 
 
 def _image_and_label_keys(name: str, info: Any) -> tuple[str, str]:
     """The features to learn from and to predict."""
-    from tensorflow_datasets import features
-
+    features = _import_tfds().features
     by_key = dict(info.features.items()) if isinstance(info.features, features.FeaturesDict) else {}
 
     def choose(kind: type, usual_key: str) -> str:
@@ -267,8 +273,7 @@ def _examples(
 
 
 def _records(builder: Any, split: str) -> Iterable[bytes]:
-    import tensorflow_datasets as tfds
-
+    tfds = _import_tfds()
     if builder.info.file_format != tfds.core.FileFormat.TFRECORD:
         raw = tfds.decode.DeserializeMethod.RAW_BYTES
         return builder.as_data_source(split, deserialize_method=raw)

@@ -6,6 +6,8 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+HANG_UP = 0  # a status that stands for no answer at all
+
 
 def closed_port_url():
     with socket.socket() as listener:
@@ -40,7 +42,8 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path not in host.files:
             return self.send_error(404)
         if host.statuses:
-            return self.send_error(host.statuses.pop(0))
+            status = host.statuses.pop(0)
+            return None if status == HANG_UP else self.send_error(status)
         content = host.files[self.path]
         self.send_response(200)
         self.send_header("Content-Length", str(len(content)))

@@ -26,7 +26,7 @@ from edropout.data import (
 from edropout.data._files import folder_or_cache
 from tests.data import samples
 from tests.data.samples import assert_holds, shuffled
-from tests.data.server import running_host
+from tests.data.server import HANG_UP, running_host
 
 CONTENT = bz2.compress(np.random.default_rng(0).bytes(3000))
 URL = "https://publisher.invalid/sets/rows.bz2"
@@ -98,8 +98,27 @@ def test_a_wrong_file_is_discarded(host, tmp_path, remote, served, fault):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_cut_transfer_leaves_nothing_and_the_next_command_succeeds(host, tmp_path):
-    host.cuts = [1000]
+@pytest.fixture
+def waits(monkeypatch):
+    monkeypatch.setattr(time, "sleep", (waits := []).append)
+    return waits
+
+
+@pytest.mark.parametrize("remote", [CHECKED, UNCHECKED])
+def test_a_broken_connection_is_tried_again(host, tmp_path, remote, waits, capsys):
+    host.statuses, host.cuts = [HANG_UP], [1000, 0]
+    assert fetch([remote], tmp_path)[0].read_bytes() == CONTENT
+    assert len(waits) == capsys.readouterr().err.count("rows.bz2 broke off") == 3
+
+
+def test_a_refusal_is_not_tried_again(host, tmp_path):
+    host.statuses = [403]
+    with pytest.raises(InputError, match="403"):
+        fetch([CHECKED], tmp_path)
+
+
+def test_a_transfer_that_keeps_breaking_leaves_nothing(host, tmp_path, waits):
+    host.cuts = [1000] * 4
     with pytest.raises(InputError, match="Run the command again"):
         fetch([UNCHECKED], tmp_path)
     assert not list(tmp_path.iterdir())
@@ -240,7 +259,7 @@ def test_a_refused_certificate_is_reported_as_one(amend, point_hub_at, source):
     with running_host(tls) as host:
         amend("cifar100", downloads=(RemoteFile(host.url + ARCHIVE),))
         point_hub_at(host.url)
-        with pytest.raises(InputError, match=r"certificate was refused.*SSL_CERT_FILE"):
+        with pytest.raises(InputError, match=r"was refused.*host may be at fault.*SSL_CERT_FILE"):
             load_images("cifar100", source=source)
 
 

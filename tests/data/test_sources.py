@@ -210,3 +210,14 @@ def test_cached_data_loads_without_the_slow_imports(tmp_path):
         "assert not {'tensorflow_datasets', 'scipy', 'sklearn'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
+
+
+def test_without_tfds_only_its_own_sets_are_refused(publish, monkeypatch, tmp_path, capsys):
+    monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
+    splits = publish("mnist")
+    samples.write_files(tmp_path, {"mnist/3.0.1/features.json": b"{}"})
+    for name in ("tfds:mnist", "tfds:unprepared"):
+        with pytest.raises(InputError, match=r"cannot be imported.*Python 3\.15.*older Python"):
+            load_images(name, tmp_path)
+    assert_holds(load_images("mnist", tmp_path), splits)
+    assert "Not reading the prepared copy of mnist" in capsys.readouterr().err

@@ -10,13 +10,14 @@ from typing import ClassVar
 
 import numpy as np
 import pytest
-import tensorflow_datasets as tfds
 
 from edropout._errors import InputError
 from edropout.data import IMAGE_SOURCES, _pixels, download_images, load_images
 from tests.data import samples
 from tests.data.samples import assert_same_examples, png
 from tests.data.server import closed_port_url
+
+tfds = pytest.importorskip("tensorflow_datasets", reason="TFDS cannot be installed on Python 3.15")
 
 TRAIN, TEST = samples.learnable(24, 9, (8, 12, 3), 3)
 URL = f"{closed_port_url()}/shapes/labels.txt"
@@ -143,7 +144,7 @@ def test_tfrecord_files_ask_for_tensorflow_and_do_not_stop_a_download(publish, c
     with pytest.raises(InputError, match=r"needs TensorFlow to read.*pip install tensorflow"):
         load_images("tfds:mnist")
     samples.assert_holds(load_images("mnist"), splits)
-    assert f"Not reading {folder} as mnist" in capsys.readouterr().err
+    assert f"TFRecord files in {folder}" in capsys.readouterr().err
 
 
 def test_an_unprepared_set_is_downloaded_through_the_mirror(mirror):
