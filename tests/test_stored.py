@@ -22,7 +22,7 @@ from edropout._errors import InputError
 from edropout.paper import RECIPES, _reproduce, find_study, report_on, reproductions
 from edropout.runs import RunFolder
 from edropout.study import compare
-from edropout.training import load_model, make_train, train_network
+from edropout.training import NetworkTask, load_model, make_train, train_network
 from tests.training.tiny import images
 
 
@@ -129,7 +129,7 @@ def test_a_linear_study(format_1):
     assert model.predict(np.array([[1.0, 0, 0], [-1, 0, 0]])).tolist() == [2, 1]
 
 
-@pytest.mark.parametrize("number", [2, 3])
+@pytest.mark.parametrize("number", [2, 3, 4])
 def test_an_unfinished_run_ends_as_the_release_ends_it(stored, number):
     folder, steps = stored(f"format-{number}"), []
     run = RunFolder(folder / "unfinished-run")
@@ -192,7 +192,13 @@ def test_runs_at_the_old_rate_never_pass_for_the_models_own_rates(stored):
     assert study_of(model, optimizer, out, seeds=1, version="v1", grid={"rate": (0.5,)})[1] == []
 
 
-@pytest.mark.parametrize("number", [2, 3])
+def test_a_study_with_hashes_resumes(stored):
+    model, out = nn.Sequential((nn.Dropout(0.1), nn.Dense(2))), stored("format-4/make-train-study")
+    assert [row["seeds"] for row in report_on(out)[0][0].rows()] == [1, 1]
+    assert study_of(model, optax.adam(0.1), out, seeds=1, version="v1")[1] == []
+
+
+@pytest.mark.parametrize("number", [2, 3, 4])
 def test_a_study_of_a_function_resumes_under_a_version(stored, number):
     def train(trial):
         yield {"step": 1, "error": 0.2 + trial.seed / 100 - 0.1 * (trial.arm == "Mine"), "noise": 7}
@@ -206,7 +212,7 @@ def test_a_study_of_a_function_resumes_under_a_version(stored, number):
     assert report_on(out)[0][0].verdicts == {"Mine": {}}
     with pytest.raises(InputError, match="add version='v1'"):
         study()
-    if number == 3:
+    if number > 2:
         with pytest.raises(InputError, match="version was 'v1', now 'v2'"):
             study(version="v2")
     report = study(version="v1", on_run=lambda trial, _: seeds.append(trial.seed))
@@ -232,6 +238,36 @@ def test_a_study_of_the_preprint_opens_with_all_its_runs(stored):
         (0.1, 0.5, 1),
         (0.1, 0.362, 1),
     ]
+
+
+def test_a_study_of_the_paper_opens_with_all_its_runs_and_its_rule(stored):
+    (report,), _ = report_on(out := stored("format-4/paper-study"))
+    assert {row["arm"]: (row["learning_rate"], row["seeds"]) for row in report.rows()} == {
+        "standard": (0.001, 1),
+        "evolutional": (0.01, 1),
+        "standard-same-step": (0.01, 1),
+        "evolutional-tuned": (0.001, 1),
+    }
+    assert len(report_on(out / "rule")[0][0].study.results) == 8
+
+
+def test_a_study_of_the_paper_resumes(stored, monkeypatch):
+    monkeypatch.setattr(_reproduce, "images_for", lambda *_: images(shape=(32, 32, 3), train=20))
+    monkeypatch.setattr(NetworkTask, "program_hashes", lambda *_: {})  # it is slow to trace
+    small = {"steps": 4, "batch_size": 16, "evaluations": 2, "seeds": 1}
+    plan = find_study("cifar100").changed(small | {"arms": ["standard", "evolutional-tuned"]})
+    out, trials = stored("format-4/paper-study"), []
+    (part,) = reproductions(plan, None, out, None, 60, claim=True)
+    report = part.run(None, lambda trial, _: trials.append(trial), print, progress=False)
+    assert (trials, len(report.study.results)) == ([], 4)
+
+
+def test_a_linear_study_of_the_paper_opens(stored):
+    (report,), _ = report_on(stored("format-4/linear-study"))
+    assert {row["arm"]: row["seeds"] for row in report.rows()} == {
+        "standard": 1,
+        "data-dependent": 1,
+    }
 
 
 class FormerArm(ArmDropout):
