@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from edropout._core import SchemeName, evolutional_dropout
+from edropout._core import EVOLUTIONAL_OPTIONS, SchemeName, add_noise, evolutional_dropout
 from edropout._errors import InputError
 
 DropoutFunction = Callable[[Array, Array, float], Array]
@@ -142,8 +142,8 @@ class ArmDropout:
             return evolutional_dropout(key, x, self.rate, **self._with_scheme(options))
         if not self.noise:
             return x
-        noisy = self.noise(key, x, self.rate, where := options.get("where"))
-        return noisy if where is None else jnp.where(where, noisy, x)
+        shared, where = options.get("broadcast_dims", ()), options.get("where")
+        return add_noise(self.noise, lambda: key, x, self.rate, shared, where)
 
     def linen(self, **options: Any) -> Any:
         """Return a module to use as `flax.linen.Dropout` is used.
@@ -190,7 +190,7 @@ class ArmDropout:
     def noise(self) -> Callable[..., Array] | None:
         """The noise of an arm that draws no mask of ours."""
         if not isinstance(self.method, Arm):
-            return _OwnNoise(self.method)
+            return self.method
         return _add_gaussian_noise if self.method.additive else None
 
     def _with_scheme(self, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -200,27 +200,28 @@ class ArmDropout:
 
 
 def _without_moments(options: Mapping[str, Any]) -> dict[str, Any]:
-    unused = ("scheme", "feature_axes", "axis_name", "smoothing", "moments", "momentum")
-    return {name: value for name, value in options.items() if name not in unused}
+    return {name: options[name] for name in options if name not in ("scheme", *EVOLUTIONAL_OPTIONS)}
 
 
-@dataclass(frozen=True)
 class _OwnNoise:
-    """A class, so that Flax finds two layers with the same function equal."""
+    """Pickled layers hold a user's function in this class."""
 
     function: DropoutFunction
 
-    def __call__(self, key: Array, x: Array, rate: Any, where: Array | None) -> Array:
+    def __call__(self, key: Array, x: Array, rate: Any) -> Array:
         return self.function(key, x, rate)
 
 
-def _add_gaussian_noise(key: Array, x: Array, rate: Any, where: Array | None) -> Array:
+def _add_gaussian_noise(
+    key: Array, x: Array, rate: Any, where: Array | None, broadcast_dims: tuple[int, ...]
+) -> Array:
     """Add as much noise in all as standard dropout does at this rate, alike on every feature."""
     x = jnp.asarray(x, jnp.result_type(x, float))
     counted = None if where is None else jnp.broadcast_to(where, x.shape)
     squares = jnp.square(jax.lax.stop_gradient(x).astype(jnp.promote_types(x.dtype, jnp.float32)))
     variance = jnp.mean(squares, where=counted) * rate / (1 - rate)
-    return x + jnp.sqrt(variance).astype(x.dtype) * jax.random.normal(key, x.shape, x.dtype)
+    shape = [1 if axis in broadcast_dims else size for axis, size in enumerate(x.shape)]
+    return x + jnp.sqrt(variance).astype(x.dtype) * jax.random.normal(key, shape, x.dtype)
 
 
 def arguments_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:

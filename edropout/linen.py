@@ -1,19 +1,21 @@
 """Evolutional and standard dropout for Flax Linen."""
 
 import contextlib
+import contextvars
+import copy
 import dataclasses
 import functools
 import inspect
 import re
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax import traverse_util
-from flax.core import unfreeze
+from flax.core import Scope, unfreeze
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -22,6 +24,8 @@ from edropout._core import (
     Scalar,
     SchemeName,
     Stored,
+    Swap,
+    add_noise,
     check_fraction,
     check_rate,
     check_stored_moments,
@@ -30,9 +34,10 @@ from edropout._core import (
     group_by_layer,
     name_by_path,
     output_without_draws,
+    path_name,
     pick_width,
     second_moments,
-    standard_dropout,
+    smoothing_of,
     update_moments,
     width_label,
 )
@@ -41,7 +46,7 @@ __all__ = ["Dropout", "EvolutionalDropout", "layer_moments", "replace_dropouts",
 
 _Module = TypeVar("_Module", bound=nn.Module)
 _STATS, _MOMENTS = "batch_stats", "moments"
-_SOWN, _STAND_IN = "dropout_moments:", "edropout_stand_in"
+_SOWN, _THIS_PASS = "dropout_moments:", "edropout_this_pass"
 # The names that Linen gives to a layer without one.
 _STANDARD_NAME = re.compile(r"Dropout_\d+")
 _TRANSFORMED_STANDARD_NAME = re.compile(r"(Checkpoint|Jit|Scan|Vmap)+Dropout_\d+")
@@ -49,8 +54,6 @@ _EVOLUTIONAL_NAME = re.compile(r"EvolutionalDropout_\d+")
 _MEASURE_AGAIN = (
     "Call layer_moments on the model after the swap, or give each layer the same name= in both."
 )
-# It is part of the key of jit's cache, so that `nn.jit` reuses no trace from other interceptors.
-_interceptors = jax.make_user_context()
 
 
 class Dropout(nn.Dropout):
@@ -73,7 +76,7 @@ class Dropout(nn.Dropout):
         True
     """
 
-    # A study's arm may put other noise in place of the mask: `(key, x, rate, where)` to noisy `x`.
+    # A study's arm may put other noise in place of the mask.
     noise: Callable[..., Array] | None = dataclasses.field(default=None, kw_only=True)
 
     @nn.compact
@@ -90,13 +93,8 @@ class Dropout(nn.Dropout):
         if nn.merge_param("deterministic", self.deterministic, deterministic):
             return inputs
         rate = float(self.rate) if isinstance(self.rate, bool) else self.rate
-        if self.noise:
-            noisy = self.noise(_next_key(self, rng), inputs, rate, where)
-        elif (trivial := output_without_draws(inputs, check_fraction("rate", rate))) is not None:
-            noisy = trivial
-        else:
-            noisy = standard_dropout(_next_key(self, rng), inputs, rate, self.broadcast_dims)
-        return noisy if where is None else jnp.where(where, noisy, inputs)
+        next_key = functools.partial(_next_key, self, rng)
+        return add_noise(self.noise, next_key, inputs, rate, self.broadcast_dims, where)
 
 
 class EvolutionalDropout(nn.Dropout):
@@ -182,7 +180,7 @@ class EvolutionalDropout(nn.Dropout):
             broadcast_dims=self.broadcast_dims,
             where=where,
             axis_name=None if self.is_initializing() else self.axis_name,
-            smoothing=self.smoothing,
+            smoothing=smoothing_of(self, inputs),
         )
 
     @nn.nowrap
@@ -235,8 +233,8 @@ class EvolutionalDropout(nn.Dropout):
     @nn.nowrap
     def _moments_at_start(self) -> Stored | None:
         # Each `apply` binds a fresh copy of the layer, so this attribute lasts for one pass.
-        if "_at_start" in vars(self):
-            return vars(self)["_at_start"]
+        if _MOMENTS in (kept := vars(self).setdefault(_THIS_PASS, {})):
+            return kept[_MOMENTS]
         if self.is_initializing() and not self.is_mutable_collection(_STATS):
             raise ValueError(
                 f"The running moments of {'/'.join(self.path)} cannot be stored. Under nn.scan or "
@@ -251,13 +249,12 @@ class EvolutionalDropout(nn.Dropout):
         given = None if self.moments is None else check_stored_moments(self.moments)
         start = self.get_variable(_STATS, _MOMENTS, given)
         # Flax updates a dictionary of variables in place.
-        vars(self)["_at_start"] = dict(start) if isinstance(start, Mapping) else start
-        return vars(self)["_at_start"]
+        kept[_MOMENTS] = dict(start) if isinstance(start, Mapping) else start
+        return kept[_MOMENTS]
 
 
 # Other subclasses of Flax's layer do something of their own, such as dropping whole paths.
 _REPLACEABLE = (nn.Dropout, Dropout, EvolutionalDropout)
-_FLAXS_FIELDS = ("rate", "broadcast_dims", "deterministic", "rng_collection")
 
 
 def _next_key(layer: nn.Dropout, given: Array | None) -> Array:
@@ -274,15 +271,15 @@ def replace_dropouts(
 ) -> _Module:
     """Return a module with the same variables, whose `nn.Dropout` layers act as ours.
 
-    Each layer keeps its name, rate, keys and mode. Layers that are already ours take the new
-    keywords. Other subclasses of `nn.Dropout` are left alone. The swap holds within `init`, `apply`
-    and the module's own methods, so not for a submodule that you take out of it.
+    Each layer keeps its name, its keys, its mode, and every setting that you do not name.
+    Attention weights get equal probabilities. Other subclasses of `nn.Dropout` are left alone.
 
     Args:
         module: a Linen module. It is not changed.
-        scheme: that of `EvolutionalDropout`, or "standard" for `Dropout`, with Flax's very outputs.
-            A function `(key, x, rate, where)` gives its own noise.
-        layers: an NNX filter of the layers to replace, such as `nnx.PathContains("encoder")`.
+        scheme: that of `EvolutionalDropout`, or "standard" for `Dropout`, or a function
+            `(key, x, rate)` that gives the noisy `x`. The last two ignore the options.
+        layers: a name or path such as "encoder/block_0", an NNX filter `(path, layer)`, or a list
+            of those. If it matches nothing, a warning lists the paths.
         rate: one rate in place of each layer's own. It may be traced.
         **options: `feature_axes`, `axis_name`, `smoothing`, `moments` and `momentum`, for
             `EvolutionalDropout`. `moments` may be the result of `layer_moments(module, ...)`.
@@ -300,81 +297,227 @@ def replace_dropouts(
             f"Expected a Linen module, got {type(module).__name__}. For an NNX model, call "
             "edropout.nnx.replace_dropouts."
         )
-    kind: Any = Dropout
-    if callable(scheme) or scheme == "standard":
-        options["noise"] = scheme if callable(scheme) else None
-    else:
-        kind, options["scheme"] = EvolutionalDropout, scheme
-        check_rate(0, scheme)  # so that an unknown scheme fails here
-    kind(0, parent=None, **options)  # and so does an unknown keyword
-    is_chosen, moments = (lambda path, layer: True), options.get("moments")
-    if layers is not ...:
-        from flax import nnx
-
-        is_chosen = nnx.filterlib.to_predicate(layers)
-    by_layer = group_by_layer(moments) if isinstance(moments, Mapping) else None
-
-    def stand_in(layer: Any) -> nn.Dropout:
-        """It shares the layer's scope, and so its keys and the path of its variables."""
-        own = {name: vars(layer)[name] for name in _FLAXS_FIELDS}
-        if rate is not None:
-            own["rate"] = rate
-        if by_layer is not None:
-            if (path := "/".join(layer.path)) not in by_layer:
-                raise ValueError(
-                    f"moments has entries for {list(by_layer)}, but none for {path!r}. "
-                    "Pass the result of layer_moments for this same module."
-                )
-            own["moments"] = by_layer[path]
-        return kind(**options | own, parent=layer.scope, name=_STAND_IN)
-
-    def swap(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-        layer = context.module
-        is_layer = _original_class(layer) in _REPLACEABLE and context.method_name == "__call__"
-        if not (is_layer and layer.name != _STAND_IN and is_chosen(layer.path, layer)):
-            return call(*args, **kwargs)
-        # Kept, because it remembers the moments that the pass began with.
-        if swap not in (stand_ins := vars(layer).setdefault(_STAND_IN, {})):
-            stand_ins[swap] = stand_in(layer)
-        return stand_ins[swap](*args, **kwargs)
-
-    copy = module.clone(parent=module.parent if module.scope is None else module.scope)
-    object.__setattr__(copy, "__class__", _intercepted_class(module, swap))
-    return copy
+    swapped = _with_swaps(module, ((Swap(scheme, layers, rate, options), ()),))
+    return swapped.clone(parent=module.parent if module.scope is None else module.scope.rewound())
 
 
-def _intercepted_class(module: nn.Module, interceptor: Callable[..., Any]) -> type:
-    """A subclass whose methods run under the interceptor. Its name keeps the automatic names."""
-    base = type(module)
+# Each swap, earliest first, and where the module that holds it lies in the one that was swapped.
+_Swaps = tuple[tuple[Swap, tuple[str, ...]], ...]
 
-    def intercepted(method: Callable[..., Any]) -> Callable[..., Any]:
-        @nn.nowrap
-        @functools.wraps(method)
-        def run(*args: Any, **kwargs: Any) -> Any:
-            with intercepting(interceptor):
-                return method(*args, **kwargs)
 
-        return run
+class _InForce(NamedTuple):
+    """A swap while a method runs, of the module that is bound at `bound_at`."""
 
-    fields = {field.name for field in dataclasses.fields(module)}
-    names = {*dir(base)} - {*dir(nn.Module)} - fields | {"apply", "init_with_output"}
+    swap: Swap
+    place: tuple[str, ...]
+    bound_at: tuple[str, ...]
+
+    def locate(self, path: tuple[str, ...]) -> tuple[str, ...]:
+        """The path as the swapped module would have it on its own."""
+        depth = len(self.bound_at)
+        return self.place + (path[depth:] if path[:depth] == self.bound_at else path)
+
+
+_IN_FORCE = contextvars.ContextVar[tuple[_InForce, ...]]("swaps", default=())
+_MEASURING = Swap(None, (), None, {})  # it replaces nothing, and marks a pass of `layer_moments`
+
+
+class _Swapped:
+    """A module whose methods, and those of any part that it hands out, put its swaps in force.
+
+    It shares its attributes with `unswapped`, so a part that others use too stays as it is.
+    """
+
+    __slots__ = ("dropout_swaps", "unswapped")
+    dropout_swaps: _Swaps
+    unswapped: nn.Module
+
+    def __new__(cls, *args: Any, **fields: Any) -> Any:
+        return _with_swaps(object.__new__(cls.__bases__[-1]), ())
+
+    def __getattribute__(self, name: str) -> Any:
+        value = object.__getattribute__(self, name)
+        if name in object.__getattribute__(self, "__dict__") and _not_in_force(self):
+            return _handed_out(self, name, value)
+        return value
+
+    def __eq__(self, other: Any) -> bool:
+        return isinstance(other, _Swapped) and self.__reduce__() == other.__reduce__()
+
+    def __hash__(self) -> int:
+        return hash(self.__reduce__())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _with_swaps, (self.unswapped, self.dropout_swaps)
+
+
+def _with_swaps(module: Any, later: _Swaps) -> Any:
+    earlier = module.dropout_swaps if isinstance(module, _Swapped) else ()
+    later = tuple(each for each in later if all(each[0] is not swap for swap, _ in earlier))
+    module = _unswapped(module)
+    swapped: Any = object.__new__(_swapped_class(type(module)))
+    object.__setattr__(swapped, "__dict__", vars(module))
+    object.__setattr__(swapped, "unswapped", module)
+    object.__setattr__(swapped, "dropout_swaps", earlier + later)
+    return swapped
+
+
+def _unswapped(module: Any) -> Any:
+    return module.unswapped if isinstance(module, _Swapped) else module
+
+
+@functools.lru_cache  # bounded, because a transform such as `nn.remat` makes a class at each call
+def _swapped_class(base: Any) -> type:
+    """It has the swaps as a field, which Flax copies. Its name keeps the automatic names."""
+    names = {*dir(base)} - base.__dataclass_fields__.keys() - {"__init__", "__setattr__"}
     found = {name: inspect.getattr_static(base, name) for name in names}
-    methods = {name: intercepted(each) for name, each in found.items() if inspect.isfunction(each)}
-    # Without its own hash, the subclass would be given one that ignores the base's.
-    kept = {"__hash__": base.__hash__, "_replaces": _original_class(module)}
-    return type(base.__name__, (base,), methods | kept)
+    body = {name: _in_force(name, each) for name, each in found.items() if inspect.isfunction(each)}
+    body |= {"__eq__": _Swapped.__eq__, "__hash__": _Swapped.__hash__}
+    field: Any = dataclasses.field(kw_only=True, repr=False)
+    fields = {"__annotations__": {"dropout_swaps": _Swaps}, "dropout_swaps": field}
+    return type(base.__name__, (_Swapped, base), body | fields)
 
 
-def _original_class(module: nn.Module) -> type:
-    """The swapped module may itself be a dropout layer."""
-    return vars(type(module)).get("_replaces", type(module))
+def _in_force(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    is_the_users = method is not getattr(nn.Module, name, None) and name != "__post_init__"
+
+    @nn.nowrap
+    @functools.wraps(method)
+    def run(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # A transformed class copies itself field by field, and would not know ours.
+        plain = _unswapped(module)
+        target = plain if is_the_users and plain.scope is not None else module
+        if not (swaps := _not_in_force(module)):
+            return method(target, *args, **kwargs)
+        bound_at = () if plain.scope is None else plain.path
+        new = tuple(_InForce(swap, place, bound_at) for swap, place in swaps)
+        met_before = [len(swap.met) for swap, _ in swaps]
+        _mark_scopes(plain)
+        token = _IN_FORCE.set(new + _IN_FORCE.get())
+        try:
+            with nn.intercept_methods(_replace_layer):
+                result = method(target, *args, **kwargs)
+        finally:
+            _IN_FORCE.reset(token)
+        could_draw = name.startswith("init") or (name == "apply" and "rngs" in kwargs)
+        for (swap, place), before in zip(swaps, met_before, strict=True):
+            is_news = could_draw or len(swap.met) > before
+            if is_news and not place and swap is not _MEASURING and not _INTERCEPTORS.get():
+                swap.warn_if_it_missed()
+        return _handed_out(module, name, result)
+
+    return run
+
+
+def _not_in_force(module: Any) -> _Swaps:
+    swaps = module.dropout_swaps if isinstance(module, _Swapped) else ()
+    in_force = {id(each.swap) for each in _IN_FORCE.get()}
+    return tuple(each for each in swaps if id(each[0]) not in in_force)
+
+
+def _handed_out(owner: Any, name: str, value: Any) -> Any:
+    """Give the owner's swaps to each module in `value`."""
+    if not any(isinstance(leaf, nn.Module) for leaf in jax.tree.leaves(value)):
+        return value
+
+    def as_part(keys: Any, leaf: Any) -> Any:
+        if not isinstance(leaf, nn.Module):
+            return leaf
+        steps = [name, *(jax.tree_util.keystr((key,), simple=True) for key in keys)]
+        bound_at = () if owner.scope is None else owner.path
+        path = ("_".join(steps),) if leaf.scope is None else leaf.path  # as Linen would name it
+        swaps = [_InForce(swap, place, bound_at) for swap, place in owner.dropout_swaps]
+        part = _with_swaps(leaf, tuple((each.swap, each.locate(path)) for each in swaps))
+        is_new = part.dropout_swaps != getattr(leaf, "dropout_swaps", ())
+        return part if is_new else leaf
+
+    return jax.tree.map_with_path(as_part, value)
+
+
+def _replace_layer(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+    """The interceptor. It calls a changed copy of the layer, which has the same scope and keys."""
+    layer = own = _unswapped(context.module)
+    _mark_scopes(own)
+    is_layer = isinstance(own, nn.Dropout) and context.method_name == "__call__"
+    if not is_layer or "is_stand_in" in vars(own):
+        return call(*args, **kwargs)
+    for each in _IN_FORCE.get() if type(own) in _REPLACEABLE else ():
+        if each.swap.chooses(path := each.locate(own.path), layer):
+            vars(own).setdefault(_THIS_PASS, {})
+            layer = _stand_in(layer, each.swap, path_name(path))
+    if any(each.swap is _MEASURING for each in _IN_FORCE.get()):
+        _sow_moments(layer, args[0] if args else kwargs["inputs"], kwargs.get("where"))
+    return (call if layer is own else layer)(*args, **kwargs)
+
+
+def _stand_in(layer: nn.Dropout, swap: Swap, path: str) -> nn.Dropout:
+    changes = swap.changes(layer, Dropout, EvolutionalDropout) | {"is_stand_in": True}
+    if isinstance(swap.moments, Mapping):
+        if path not in swap.moments:
+            raise ValueError(
+                f"moments has entries for {list(swap.moments)}, but none for {path!r}. "
+                "Pass the result of layer_moments for this same module."
+            )
+        changes["moments"] = swap.moments[path]
+    elif swap.moments is not None:
+        changes["moments"] = swap.moments
+    stand_in = copy.copy(layer)
+    for name, value in changes.items():
+        object.__setattr__(stand_in, name, value)
+    return stand_in
+
+
+class _SwapsInForce:
+    """A flag of a scope. `nn.jit` hashes those, and so reuses no trace made under other swaps."""
+
+    def __init__(self, path: tuple[str, ...]) -> None:
+        self.path = path
+
+    def __hash__(self) -> int:
+        keys = []
+        for each in _IN_FORCE.get():
+            each.swap.recall_equal_swaps()
+            goes_by_path = each.swap.layers or isinstance(each.swap.moments, Mapping)
+            keys.append((each.swap, each.locate(self.path) if goes_by_path else None))
+        return hash(tuple(keys))
+
+
+class _MarkedScope(Scope):
+    def push(self, *args: Any, **kwargs: Any) -> Scope:
+        return _marked(super().push(*args, **kwargs))
+
+
+def _marked(scope: Scope) -> Scope:
+    scope.__class__ = _MarkedScope
+    scope.flags = scope.flags.copy({"edropout": _SwapsInForce(scope.path)})
+    return scope
+
+
+def _mark_scopes(module: Any) -> None:
+    """Mark the module's scope, and those of the parts that were bound before it was marked."""
+    if isinstance(module, nn.Module) and type(module.scope) is Scope:
+        _marked(module.scope)
+        for leaf in jax.tree.leaves(list(vars(module).values())):
+            _mark_scopes(_unswapped(leaf))
+
+
+_INTERCEPTORS = contextvars.ContextVar[tuple[Any, ...]]("interceptors", default=())
+# Made on first use, because making it has every jitted function traced again.
+_part_of_jits_key = functools.cache(jax.make_user_context)
 
 
 @contextlib.contextmanager
 def intercepting(interceptor: Callable[..., Any]) -> Iterator[None]:
-    """`nn.intercept_methods`, which also reaches into a module that `nn.jit` has seen before."""
-    with _interceptors((_interceptors.value, interceptor)), nn.intercept_methods(interceptor):
-        yield
+    """`nn.intercept_methods`, which also reaches into a module that `nn.jit` has seen before.
+
+    Whoever intercepts sees the layers, so within it a swap that reaches none gives no warning.
+    """
+    token = _INTERCEPTORS.set((*_INTERCEPTORS.get(), interceptor))
+    try:
+        with _part_of_jits_key()(_INTERCEPTORS.get()), nn.intercept_methods(interceptor):
+            yield
+    finally:
+        _INTERCEPTORS.reset(token)
 
 
 def store_moments(variables: Mapping[str, Any], moments: Mapping[str, ArrayLike]) -> dict[str, Any]:
@@ -392,15 +535,15 @@ def store_moments(variables: Mapping[str, Any], moments: Mapping[str, ArrayLike]
         >>> edropout.linen.store_moments({}, {"block/drop": jnp.ones(2)})
         {'batch_stats': {'block': {'drop': {'moments': Array([1., 1.], dtype=float32)}}}}
     """
-    copy = unfreeze(dict(variables))
+    updated = unfreeze(dict(variables))
     layers = group_by_layer(moments)
-    _check_they_will_be_found(copy.get(_STATS, {}), layers)
+    _check_they_will_be_found(updated.get(_STATS, {}), layers)
     for path, stored in layers.items():
-        node = copy.setdefault(_STATS, {})
+        node = updated.setdefault(_STATS, {})
         for name in filter(None, path.split("/")):
             node = node.setdefault(name, {})
         node[_MOMENTS] = stored
-    return copy
+    return updated
 
 
 def _check_they_will_be_found(stats: Mapping[str, Any], layers: Mapping[str, Stored]) -> None:
@@ -453,8 +596,7 @@ def layer_moments(
         {'layers_1': Array([9., 0.], dtype=float32)}
     """
     kwargs["mutable"] = True
-    with intercepting(_sow_moments):
-        _, state = model.apply(variables, *args, **kwargs)
+    _, state = _with_swaps(model, ((_MEASURING, ()),)).apply(variables, *args, **kwargs)
     sown = traverse_util.flatten_dict(state.get("intermediates", {}))
     return name_by_path(
         {
@@ -465,16 +607,12 @@ def layer_moments(
     )
 
 
-def _sow_moments(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-    layer = context.module
-    if not isinstance(layer, nn.Dropout) or context.method_name != "__call__":
-        return call(*args, **kwargs)
-    inputs, axes = args[0] if args else kwargs["inputs"], getattr(layer, "feature_axes", -1)
+def _sow_moments(layer: nn.Dropout, inputs: Array, where: ArrayLike | None) -> None:
+    axes = getattr(layer, "feature_axes", -1)
     if (shape := feature_shape(inputs, axes)) is not None:
-        moments = second_moments(inputs, feature_axes=axes, where=kwargs.get("where"))
+        moments = second_moments(inputs, feature_axes=axes, where=where)
         if not layer.sow("intermediates", _SOWN + width_label(shape), moments):
             raise ValueError(
                 f"The moments of {'/'.join(layer.path)} cannot leave its nn.scan or nn.vmap. "
                 "Add 'intermediates': 0 to that transform's variable_axes."
             )
-    return call(*args, **kwargs)

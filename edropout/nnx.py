@@ -19,19 +19,21 @@ from edropout._core import (
     Scalar,
     SchemeName,
     Stored,
+    Swap,
+    add_noise,
     check_fraction,
     check_rate,
     check_stored_moments,
     evolutional_dropout,
     feature_shape,
     find_scheme,
-    group_by_layer,
     is_traced,
     name_by_path,
     output_without_draws,
+    path_name,
     pick_width,
     second_moments,
-    standard_dropout,
+    smoothing_of,
     update_moments,
     width_label,
 )
@@ -86,7 +88,7 @@ class Dropout(nnx.Dropout):
         True
     """
 
-    # A study's arm may put other noise in place of the mask: `(key, x, rate, where)` to noisy `x`.
+    # A study's arm may put other noise in place of the mask.
     noise: Callable[..., Array] | None = None
 
     def __call__(
@@ -101,14 +103,8 @@ class Dropout(nnx.Dropout):
         """Take the arguments of `EvolutionalDropout`'s call, and ignore `moments`."""
         if _is_deterministic(self, deterministic):
             return inputs
-        rate = _current_rate(self)
-        if self.noise:
-            noisy = self.noise(_next_key(self, rngs), inputs, rate, where)
-        elif (trivial := output_without_draws(inputs, check_fraction("rate", rate))) is not None:
-            noisy = trivial
-        else:
-            noisy = standard_dropout(_next_key(self, rngs), inputs, rate, self.broadcast_dims)
-        return noisy if where is None else jnp.where(where, noisy, inputs)
+        next_key, rate = functools.partial(_next_key, self, rngs), _current_rate(self)
+        return add_noise(self.noise, next_key, inputs, rate, self.broadcast_dims, where)
 
 
 class EvolutionalDropout(nnx.Dropout):
@@ -142,7 +138,11 @@ class EvolutionalDropout(nnx.Dropout):
         (8, 16)
     """
 
-    # Defaults of the class, so that a layer without them is stored as it always was.
+    # What a swapped layer has until a swap names it.
+    scheme: SchemeName | None = None
+    feature_axes: Axes = -1
+    axis_name: Hashable | None = None
+    smoothing: float = 0.0
     moments: Any = None
     momentum: float | None = None
 
@@ -217,7 +217,7 @@ class EvolutionalDropout(nnx.Dropout):
             broadcast_dims=self.broadcast_dims,
             where=where,
             axis_name=self.axis_name,
-            smoothing=self.smoothing,
+            smoothing=smoothing_of(self, inputs),
         )
 
     def _stored_moments(self, inputs: Array, where: ArrayLike | None) -> Array | None:
@@ -298,31 +298,21 @@ def replace_dropouts(
     scheme: SchemeName | Literal["standard"] | Callable[..., Array] | None = None,
     layers: nnx.filterlib.Filter = ...,
     rate: Scalar | None = None,
-    feature_axes: Axes = -1,
-    axis_name: Hashable | None = None,
-    smoothing: float = 0.0,
-    moments: Mapping[str, ArrayLike] | None = None,
-    momentum: float | None = None,
+    **options: Any,
 ) -> _Model:
     """Turn each `nnx.Dropout` of a built model into one of ours, in place.
 
-    Each layer keeps its rate, keys and mode. Layers that are already ours take the new keywords.
-    Other subclasses of `nnx.Dropout` are left alone.
+    Each layer keeps its keys, its mode, and every setting that you do not name. Attention weights
+    get equal probabilities. Other subclasses of `nnx.Dropout` are left alone.
 
     Args:
         model: a built NNX model.
-        scheme: that of `EvolutionalDropout`, or "standard" for `Dropout`, with Flax's very outputs.
-            A function `(key, x, rate, where)` gives its own noise. Those two ignore the keywords
-            from `feature_axes` on.
-        layers: an NNX filter of the layers to replace, such as `nnx.PathContains("encoder")`.
+        scheme: as for `edropout.linen.replace_dropouts`.
+        layers: as for `edropout.linen.replace_dropouts`.
         rate: one rate in place of each layer's own. A traced one is set as by `set_rate`.
-        feature_axes: the axes that are sampled over.
-        axis_name: a mapped axis to pool the moments over.
-        smoothing: the share of the probability that is spread evenly.
-        moments: the result of `layer_moments(model, ...)`, for the layers to store. Without it, a
-            layer keeps those that it has.
-        momentum: update the stored moments as running averages; without it they stay fixed. It is
-            refused if `layer_moments` saw a layer called twice in a pass.
+        **options: `feature_axes`, `axis_name`, `smoothing`, `moments` and `momentum`, for
+            `EvolutionalDropout`. `moments` is the result of `layer_moments(model, ...)`.
+            `momentum=None` fixes them. A number is refused for a layer that was seen called twice.
 
     Returns:
         The same model.
@@ -340,91 +330,63 @@ def replace_dropouts(
             f"Expected a built NNX model, got {type(model).__name__}. For a Linen module, call "
             "edropout.linen.replace_dropouts."
         )
-    is_chosen = nnx.filterlib.to_predicate(layers)
+    swap = Swap(scheme, layers, rate, options)
     chosen = {
         path_name(path): node
         for path, node in nnx.iter_graph(model)
-        if type(node) in REPLACEABLE and is_chosen(path, node)
+        if type(node) in REPLACEABLE and swap.chooses(path, node)
     }
-    kind: type = Dropout
-    options: dict[str, Any] = {"noise": scheme if callable(scheme) else None}
-    stored: dict[str, Stored] = {}
-    if not (callable(scheme) or scheme == "standard"):
-        check_rate(0, scheme)  # refuses an unknown scheme
-        if scheme is None:
-            for layer in chosen.values():
-                check_rate(_current_rate(layer) if rate is None else rate, scheme)
-        check_fraction("smoothing", smoothing)
-        kind = EvolutionalDropout
-        options = {
-            "scheme": scheme,
-            "feature_axes": feature_axes,
-            "axis_name": axis_name,
-            "smoothing": smoothing,
-        }
-        if moments is not None:
-            stored = _moments_by_layer(moments, model, chosen)
-        if momentum is not None:
-            momentum = float(check_fraction("momentum", momentum))
-            _check_they_can_run(chosen, stored)
-    if rate is not None:
-        rate = check_fraction("rate", rate)
-    if not chosen:
-        warnings.warn("The model has no nnx.Dropout, so nothing was replaced.", stacklevel=2)
+    changes = {path: swap.changes(chosen[path], Dropout, EvolutionalDropout) for path in chosen}
+    weighing = {p: chosen[p] for p in chosen if changes[p]["__class__"] is EvolutionalDropout}
+    stored = _checked_moments(swap, model, weighing)
+    for layer in weighing.values():
+        if swap.settings.get("scheme", getattr(layer, "scheme", None)) is None:
+            check_rate(_current_rate(layer) if rate is None else rate, None)
+    swap.warn_if_it_missed()
     for path, layer in chosen.items():
         # Changing the class keeps every reference to a shared layer valid.
-        object.__setattr__(layer, "__class__", kind)
-        for name, value in options.items():
+        object.__setattr__(layer, "__class__", changes[path].pop("__class__"))
+        if is_traced(rate):
+            _set_variable_rate(layer, changes[path].pop("rate"))
+        elif rate is not None:
+            del layer.rate  # it may be a variable, which a number cannot overwrite
+        for name, value in changes[path].items():
             setattr(layer, name, value)
         if path in stored:
             layer.moments = _as_variables(stored[path])
-        if kind is EvolutionalDropout and layer.moments is not None:
-            layer.momentum = momentum
-        if rate is not None and is_traced(rate):
-            _set_variable_rate(layer, rate)
-        elif rate is not None:
-            del layer.rate  # it may be a variable, which a number cannot overwrite
-            layer.rate = rate
     return model
 
 
-def _moments_by_layer(
-    moments: Mapping[str, ArrayLike], model: nnx.Module, layers: dict[str, Any]
-) -> dict[str, Stored]:
-    stored, paths = group_by_layer(moments), _dropouts(model)
+def _checked_moments(swap: Swap, model: nnx.Module, layers: dict[str, Any]) -> dict[str, Stored]:
+    """Return the moments to store, if they fit the model and can run as the swap asks."""
+    stored, paths = {} if swap.moments is None else swap.moments, list(_dropouts(model))
+    if not isinstance(stored, Mapping):
+        raise TypeError("moments must go by the layer's path. Pass the result of layer_moments.")
     if unknown := [path for path in stored if path not in paths]:
         raise ValueError(
-            f"moments names {unknown}, but the dropout layers are {list(paths)}. "
+            f"moments names {unknown}, but the dropout layers are {paths}. "
             "Pass the result of layer_moments for this same model."
         )
-    if missing := [path for path in layers if _held(path, layers, stored) is None]:
+    held = {path: stored.get(path, getattr(layers[path], "moments", None)) for path in layers}
+    missing = [path for path in layers if held[path] is None]
+    if swap.settings.get("momentum") is not None:
+        if missing and len(missing) == len(layers):
+            raise ValueError(
+                "momentum needs moments to start from. Pass moments=layer_moments(model, x)."
+            )
+        if twice := [p for p in layers if layers[p] in _REPEATED or isinstance(held[p], Mapping)]:
+            raise ValueError(
+                f"The layers {twice} are called more than once in a pass, so a later call's mask "
+                "could see an earlier one's update. Leave out momentum to use fixed moments, or "
+                "give each call its own layer."
+            )
+    if missing and swap.moments is not None:
         warnings.warn(
             f"moments has no entry for {missing}, so those layers use each batch's own. "
             "Call layer_moments with arguments that reach them.",
             stacklevel=3,
         )
-    return stored
-
-
-def _check_they_can_run(layers: dict[str, Any], stored: dict[str, Stored]) -> None:
-    held = {path: _held(path, layers, stored) for path in layers}
-    if held and all(moments is None for moments in held.values()):
-        raise ValueError(
-            "momentum needs moments to start from. Pass moments=layer_moments(model, x)."
-        )
-    if twice := [
-        path for path in layers if layers[path] in _REPEATED or isinstance(held[path], Mapping)
-    ]:
-        raise ValueError(
-            f"The layers {twice} are called more than once in a pass, so a later call's mask could "
-            "see an earlier one's update. Leave out momentum to use fixed moments, or give each "
-            "call its own layer."
-        )
-
-
-def _held(path: str, layers: dict[str, Any], stored: dict[str, Stored]) -> Any:
-    """The moments that a layer is about to have."""
-    return stored.get(path, getattr(layers[path], "moments", None))
+    return {path: stored[path] for path in layers if path in stored}
 
 
 def set_rate(model: nnx.Module, rate: Scalar) -> None:
@@ -534,10 +496,6 @@ def intercept_calls(module: Any, interceptor: Callable[..., Any]) -> None:
         return interceptor(functools.partial(base.__call__, self), self, args, kwargs)
 
     object.__setattr__(module, "__class__", type(base.__name__, (base,), {"__call__": call}))
-
-
-def path_name(path: Sequence[Any]) -> str:
-    return "/".join(map(str, path))
 
 
 def _dropouts(model: nnx.Module) -> dict[str, Any]:

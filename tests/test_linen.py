@@ -264,7 +264,7 @@ def test_the_standard_swap_keeps_the_variables_and_the_very_outputs():
 
 
 def test_the_swap_reaches_every_layer_by_every_way_in():
-    def add_rate(key, x, rate, where):
+    def add_rate(key, x, rate):
         return x + rate
 
     model = Unedited(width=16)

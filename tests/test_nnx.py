@@ -180,7 +180,7 @@ def test_replacing_stores_moments_that_run_until_they_are_fixed():
     np.testing.assert_allclose(
         nnx.state(model, nnx.BatchStat)["first"]["moments"][...], 5 * SQUARES, 1e-5
     )
-    replace_dropouts(model, scheme="odds")(X)
+    replace_dropouts(model, momentum=None)(X)
     np.testing.assert_allclose(model.first.moments[...], 5 * SQUARES, 1e-5)
 
 

@@ -1,14 +1,15 @@
 import itertools
 from collections import Counter
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
 
-from edropout import sample_counts, sample_mask
-from edropout._core import _multinomial, _threefry
+from edropout import linen, nnx, sample_counts, sample_mask, theory
+from edropout._core import _multinomial, _sampling, _threefry
 from tests.oracles import SAMPLERS, SCHEMES, assert_follows, assert_mean, expected_counts
 
 KEY = jax.random.key(0)
@@ -156,3 +157,18 @@ def test_the_last_of_many_features_gets_its_own_draws(features):
     probs = np.zeros(features)
     probs[-1] = 1
     assert sample_counts(KEY, probs, 5, (2,))[:, -1].tolist() == [5, 5]
+
+
+def test_a_scheme_that_is_added_to_the_table_works_everywhere(monkeypatch):
+    quarter = _sampling._independent_scheme(lambda rate, d: 1.0, lambda probs, k: 0 * probs + 0.25)
+    monkeypatch.setitem(_sampling.SCHEMES, "quarter", quarter)
+    x = jnp.ones((500, 1)) * jnp.array([[1.0, 2.0]])
+    swapped = linen.replace_dropouts(nn.Dropout(0.5), scheme="quarter")
+    for mask in (
+        sample_mask(KEY, x[0], 1, (len(x),), scheme="quarter"),
+        swapped.apply({}, x, False, KEY) / x,
+        nnx.EvolutionalDropout(0.5, scheme="quarter")(x, rngs=KEY) / x,
+    ):
+        assert set(np.unique(mask)) == {0, 4}
+        assert abs(mask.mean() - 1) < 0.2
+    assert theory.noise(x[0], 0.5, scheme="quarter") == pytest.approx(4)

@@ -1,8 +1,13 @@
 """The maths: moments, probabilities, samplers and the layer. It needs only jax and numpy."""
 
-from edropout._core._attention import are_attention_weights
+from edropout._core._attention import are_attention_weights, smoothing_of
 from edropout._core._checks import check_fraction, check_key, check_stored_moments, feature_shape
-from edropout._core._layer import evolutional_dropout, output_without_draws, standard_dropout
+from edropout._core._layer import (
+    add_noise,
+    evolutional_dropout,
+    output_without_draws,
+    standard_dropout,
+)
 from edropout._core._moments import (
     Stored,
     group_by_layer,
@@ -23,3 +28,4 @@ from edropout._core._sampling import (
     sample_counts,
     sample_mask,
 )
+from edropout._core._swap import EVOLUTIONAL_OPTIONS, Swap, path_name

@@ -1,9 +1,10 @@
 """The evolutional and standard dropout layers, as pure functions."""
 
 import functools
+import inspect
 import math
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -182,6 +183,43 @@ def _dropout(
     silent = valid & (probs == 0) & (keep > 0)
     divisor = nan_unless(valid, jnp.where(expected > 0, expected, 1))
     return reweigh(lay_out, x, counts, divisor, silent, where)
+
+
+def add_noise(
+    noise: Callable[..., Array] | None,
+    next_key: Callable[[], Array],
+    x: Array,
+    rate: Scalar,
+    broadcast_dims: Axes,
+    where: ArrayLike | None,
+) -> Array:
+    """Apply `noise(key, x, rate)`, or else standard dropout, to the entries in `where`.
+
+    The function also gets `where` and `broadcast_dims` if it has arguments of those names. Without
+    the latter, it gets each slice that must share its noise, all with the same key.
+    """
+    if noise:
+        shared = _checks.check_axes("broadcast_dims", broadcast_dims, jnp.shape(x))
+        noisy = _shared_noise(noise, next_key(), rate, shared, x, where)
+    elif (trivial := output_without_draws(x, _checks.check_fraction("rate", rate))) is not None:
+        noisy = trivial
+    else:
+        noisy = standard_dropout(next_key(), x, rate, broadcast_dims)
+    return noisy if where is None else jnp.where(where, noisy, x)
+
+
+def _shared_noise(
+    noise: Any, key: Array, rate: Scalar, shared: tuple[int, ...], x: Array, where: Any
+) -> Array:
+    taken = inspect.signature(noise).parameters
+    if not shared or "broadcast_dims" in taken:
+        known = {"where": where, "broadcast_dims": shared}
+        return noise(key, x, rate, **{name: known[name] for name in known if name in taken})
+    axis = shared[0]
+    whole = x, None if where is None else jnp.broadcast_to(where, x.shape)
+    slices = jax.tree.map(lambda each: jnp.expand_dims(each, axis + 1), whole)
+    on_slice = functools.partial(_shared_noise, noise, key, rate, shared[1:])
+    return jax.vmap(on_slice, axis, axis)(*slices).squeeze(axis + 1)
 
 
 def standard_dropout(key: Array, x: Array, rate: Scalar, broadcast_dims: Axes = ()) -> Array:

@@ -257,7 +257,7 @@ def _independent_scheme(
     return Scheme(k_for_rate, draw, lambda probs, k: 1 / keep_probabilities(probs, k))
 
 
-# To add a scheme, add it here.
+# To add a scheme, add it here. Only type checkers need its name in `SchemeName`.
 SCHEMES: dict[SchemeName, Scheme] = {
     "multinomial": Scheme(
         draws_for_rate,

@@ -7,13 +7,13 @@ vectorised kernel with whatever uses them.
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.export import is_symbolic_dim
-from jax.extend.random import define_prng_impl, threefry_prng_impl
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = np.uint32(0x1BD11BDA)
@@ -22,27 +22,30 @@ _KEY_PARITY = np.uint32(0x1BD11BDA)
 def random_words(key: Array, shape: tuple[int, ...]) -> Array:
     """Return what `jax.random.bits(key, shape, uint32)` does by default."""
     stock = functools.partial(jax.random.bits, shape=shape, dtype=jnp.uint32)
-    return _written_out_on_cpu(stock, key, shape)
+    return _on_cpu(lambda data: _random_bits(data, 32, shape), stock, key, shape)
 
 
 def sample_quickly(sample: Callable[[Array], Array], key: Array, shape: tuple[int, ...]) -> Array:
     """Return `sample(key)`, for a sampler of `jax.random` that draws an array of this shape."""
     if not jax.threefry_partitionable.value:  # JAX then numbers the entries in another way
         return sample(key)
-    return _written_out_on_cpu(sample, key, shape)
+    return _on_cpu(
+        lambda data: sample(jax.random.wrap_key_data(data, impl=_generator())), sample, key, shape
+    )
 
 
-def _written_out_on_cpu(
-    sample: Callable[[Array], Array], key: Array, shape: tuple[int, ...]
+def _on_cpu(
+    from_key_data: Callable[[Array], Array],
+    stock: Callable[[Array], Array],
+    key: Array,
+    shape: tuple[int, ...],
 ) -> Array:
     size = math.prod(shape)
     if str(jax.random.key_impl(key)) != "threefry2x32" or is_symbolic_dim(size) or size >= 2**32:
-        return sample(key)
-
-    def written_out(key: Array) -> Array:
-        return sample(jax.random.wrap_key_data(jax.random.key_data(key), impl=_WRITTEN_OUT))
-
-    return lax.platform_dependent(key, cpu=written_out, default=sample)
+        return stock(key)
+    return lax.platform_dependent(
+        key, cpu=lambda key: from_key_data(jax.random.key_data(key)), default=stock
+    )
 
 
 def _random_bits(key_data: Array, width: int, shape: tuple[int, ...]) -> Array:
@@ -71,14 +74,21 @@ def _threefry(key_data: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
     return left, right
 
 
-# A kind of key of our own, so that JAX's samplers still turn the bits into numbers. How they do
-# that differs between JAX's versions.
-_WRITTEN_OUT = define_prng_impl(
-    key_shape=threefry_prng_impl.key_shape,
-    seed=threefry_prng_impl.seed,
-    split=threefry_prng_impl.split,
-    fold_in=threefry_prng_impl.fold_in,
-    random_bits=_random_bits,
-    name="threefry2x32_written_out",
-    tag="fry_out",
-)
+@functools.cache
+def _generator() -> Any:
+    """A kind of key of our own, so that JAX's samplers still turn the bits into numbers.
+
+    How they do that differs between JAX's versions. `jax.extend` promises nothing, so only
+    standard dropout depends on it.
+    """
+    from jax.extend.random import define_prng_impl, threefry_prng_impl
+
+    return define_prng_impl(
+        key_shape=threefry_prng_impl.key_shape,
+        seed=threefry_prng_impl.seed,
+        split=threefry_prng_impl.split,
+        fold_in=threefry_prng_impl.fold_in,
+        random_bits=_random_bits,
+        name="threefry2x32_written_out",
+        tag="fry_out",
+    )
