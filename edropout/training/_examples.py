@@ -28,6 +28,13 @@ _NUMBERS = "biufcV"  # NumPy's kinds of them. To NumPy, bfloat16 is void.
 # A feature is lost if 32 bits round it by this share of its range. One whose range is under the
 # second share of the array's largest value holds only the rounding errors of 64 bits.
 _MOST_ROUNDING, _CONSTANT = 0.01, 1e-13
+_OTHER_TARGETS = (
+    "Classes need an integer label for each row of outputs, or one-hot rows as wide. For anything "
+    "else, pass scores. With z as the logits, tags from 0 to 1 take\n"
+    "scores=lambda z, y: (optax.sigmoid_binary_cross_entropy(z, y), (z > 0) != (y > 0.5))\n"
+    "and smoothed labels take\n"
+    "scores=lambda z, y: (optax.softmax_cross_entropy(z, y), z.argmax(-1) != y.argmax(-1))"
+)
 
 
 class Parts(NamedTuple):
@@ -111,7 +118,7 @@ class Examples:
     @functools.cached_property
     def parts(self) -> Callable[[str, int], Parts]:
         """From a trial's split and seed to its data. Preprocessing is fitted once for each."""
-        return functools.lru_cache(_CACHED_SPLITS)(self._parts)
+        return functools.lru_cache(_CACHED_SPLITS)(self.fresh_parts)
 
     def forget_parts(self) -> None:
         vars(self).pop("parts", None)
@@ -123,14 +130,14 @@ class Examples:
         """Cross-entropy and the error rate for labels and one-hot rows, or the squared error."""
         targets = [each.y for each in self._sets.values()]
         is_one_hot = all(_is_one_hot(y, may_be_padded=bool(counted)) for y in targets)
-        if not (is_one_hot or np.issubdtype(self.whole.y.dtype, np.integer)):
-            return squared_errors, Metrics("squared error")
         if counted:
             pairs = self._prepared(self._sets).values()
             targets = [_counted_targets(x, y, counted) for x, y in pairs]
+        if not (is_one_hot or np.issubdtype(self.whole.y.dtype, np.integer)):
+            if _is_like_classes(targets[0]):
+                raise InputError(f"y holds floats that look like classes or tags. {_OTHER_TARGETS}")
+            return squared_errors, Metrics("squared error")
         labels = np.concatenate([y.ravel() for y in targets])
-        if not labels.size:
-            raise InputError("where leaves no target at all. Mark real ones as True.")
         if labels.min() < 0:
             raise InputError(
                 f"Labels must run from 0, but y holds {labels.min()}. Encode them. If that marks "
@@ -149,7 +156,7 @@ class Examples:
                 digest.update(np.ascontiguousarray(array).view(np.uint8).data)
         return digest.hexdigest()
 
-    def _parts(self, split: str, seed: int) -> Parts:
+    def fresh_parts(self, split: str, seed: int) -> Parts:
         training_rows, test_rows = self._split(split, seed)
         sets = {"train": self.whole.rows(training_rows)}
         if split == "test":
@@ -167,7 +174,7 @@ class Examples:
             if not callable(transform):
                 raise InputError(
                     "preprocess must return the function that transforms x, as in "
-                    f"lambda x: PCA(48).fit(x).transform. It gave {type(transform).__name__}."
+                    f"lambda x: StandardScaler().fit(x).transform. It gave {transform!r:.40}."
                 )
             pairs = {
                 f"the preprocessed {name}": (transform(each.own_copy()), each.y)
@@ -348,11 +355,17 @@ def _is_one_hot(y: np.ndarray, may_be_padded: bool) -> bool:
     return bool(rows.size and np.isin(rows, (0, 1)).all() and (rows.sum(-1) == 1).all())
 
 
+def _is_like_classes(y: np.ndarray) -> bool:
+    """Whether each column has two values at most, or each row is a distribution."""
+    is_soft = y.ndim > 1 and y.shape[-1] > 1 and y.min() >= 0 and abs(y.sum(-1) - 1).max() < 0.02
+    return bool(is_soft or np.all((y == y.min(0)) | (y == y.max(0))))
+
+
 def _counted_targets(x: Any, y: np.ndarray, counted: Counted) -> np.ndarray:
     real = np.asarray(counted(x, y), bool)
     if real.shape != y.shape[: real.ndim] or not real.ndim:
         raise InputError(f"where must give y's shape, {y.shape}, but it gives {real.shape}.")
-    return y[real].ravel()
+    return y[real]
 
 
 @dataclass(frozen=True)
@@ -369,8 +382,7 @@ class ClassScores:
         if y.shape not in (positions, (*positions, 1)) or not jnp.issubdtype(y.dtype, jnp.integer):
             raise InputError(
                 f"For {len(y)} examples, y has shape {y.shape} and the outputs {logits.shape}. "
-                "Classes need an integer label for each row of outputs, or one-hot rows as wide. "
-                "For the squared error, pass labels as floats. For anything else, pass scores."
+                f"{_OTHER_TARGETS}"
             )
         if outputs < max(self.classes, 2):
             raise InputError(

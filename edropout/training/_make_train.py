@@ -18,7 +18,7 @@ from jax import Array
 from jax.extend.core import Literal
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from edropout._arms import Arm, ArmDropout, Method, arguments_of
+from edropout._arms import GENERAL_ARMS, Arm, ArmDropout, Method, arguments_of
 from edropout._core import find_scheme
 from edropout._errors import InputError
 from edropout.runs import DATA_PART, Identity, Line, Metrics, Task, Trial, Wording
@@ -31,6 +31,7 @@ from edropout.training._survey import equations, inner_programs, survey
 from edropout.training._trainer import Pair, Problem, Trainer
 
 _LENGTHS = ("steps", "batch_size", "evaluations")
+_SPLITS = ("validation", "test")
 _OUR_SETTINGS = ("rate", *_LENGTHS)
 # Where a value is traced, these stand in for it, so that all its values find the same learner.
 _ANY_RATE, _ANY_STEP_SIZE = 0.5, 0.1
@@ -90,8 +91,8 @@ def make_train(
         evaluations: How many times a run is scored.
         validation: The share of `train` that tuning holds out, or a pair `(x, y)`.
         scores: A function from the outputs and `y` to each example's `(loss, error)`. By default,
-            labels and one-hot rows get cross-entropy and the error rate, and other real `y` the
-            squared error.
+            integer labels and one-hot rows get cross-entropy and the error rate, and real `y` the
+            squared error. Tags, smoothed labels and two classes as floats need it.
         metrics: What to call the error of your own `scores`, as in `Metrics("loss")`.
         where: A function from `(x, y)` to a mask of the targets that count, to leave out padding.
         early_stopping: Whether to score each run at the step of its least validation error. Final
@@ -102,7 +103,7 @@ def make_train(
             An arm ignores those that it has no use for.
         preprocess: A function that is fitted to each run's training `x`, and returns the transform
             for all of that run's `x`, such as `lambda x: StandardScaler().fit(x).transform`. Both
-            get a copy of `x` as you gave it, which may hold names, NaN or text.
+            get a copy of `x` as you gave it, with any names, NaN or text. It must be repeatable.
         train_size: The most rows that a run trains on.
 
     Raises:
@@ -117,12 +118,27 @@ def make_train(
         early_stopping=bool(early_stopping),
         preprocess=preprocess,
     )
+    _check_splits(examples, where)
     default = Metrics()
     if scores is None:
         scores, default = examples.default_scores(where)
     user = UserModel(model, apply, layers, trainable, dropout_options)
     code = _Code(user, optimizer, scores, where)
     return _FlaxTask(code, examples, lengths, metrics or default)
+
+
+def _check_splits(examples: Examples, counted: Counted | None) -> None:
+    """Prepare both now, so that no fault waits for the end of tuning, or for a resume."""
+    for split in _SPLITS:
+        parts = examples.parts(split, 0)
+        if examples.preprocess and _sha256(parts) != _sha256(examples.fresh_parts(split, 0)):
+            raise InputError(
+                "preprocess gave other numbers when it was fitted to the same rows again, so no "
+                "run could be repeated or resumed. Seed it, as in PCA(48, random_state=0)."
+            )
+        for name, pair in (("train", parts.train), (split, parts.scored)):
+            if counted and not np.any(counted(*pair)):
+                raise InputError(f"where leaves no target in {name}. Mark real ones as True.")
 
 
 @dataclass(frozen=True)
@@ -149,17 +165,20 @@ class _Code:
             raise
 
 
-class _Shapes(NamedTuple):
-    """Those of a pair's rows, in a form that can be hashed."""
+@dataclass(frozen=True)
+class _Sample:
+    """A few rows of a pair. Samples are equal if their shapes and types are."""
 
     structure: Any
     rows: tuple[tuple[tuple[int, ...], Any], ...]
+    pair: Pair = field(compare=False)
 
     @classmethod
-    def of(cls, pair: Pair) -> "_Shapes":
+    def of(cls, pair: Pair) -> "_Sample":
         leaves, structure = jax.tree.flatten(pair)
         rows = ((leaf.shape[1:], jax.dtypes.canonicalize_dtype(leaf.dtype)) for leaf in leaves)
-        return cls(structure, tuple(rows))
+        first = jax.tree.map(lambda leaf: leaf[np.arange(_SURVEYED_ROWS) % len(leaf)], pair)
+        return cls(structure, tuple(rows), first)
 
     def batch(self, size: int) -> Any:
         leaves = [jax.ShapeDtypeStruct((size, *shape), dtype) for shape, dtype in self.rows]
@@ -182,7 +201,7 @@ class _FlaxTask(Task):
         )
         self.has_own_rates = code.model.factory is None
         self.wording = Wording(opening=self._opening(lengths["batch_size"]))
-        self._data: dict[tuple[str, int], tuple[_Shapes, int, str]] = {}
+        self._data: dict[tuple[str, int], tuple[_Sample, int, str]] = {}
 
     def start_afresh(self) -> None:
         self.code, self._data = replace(self.code, token=uuid.uuid4().hex), {}
@@ -191,7 +210,7 @@ class _FlaxTask(Task):
     def __call__(self, trial: Trial) -> Iterator[Line]:
         train, scored, validation = self.examples.parts(trial.split, trial.seed)
         lengths = self._lengths(trial)
-        program, constants = self._program(trial, _Shapes.of(train), len(train[1]))
+        program, constants = self._program(trial, _Sample.of(train), len(train[1]))
         problem = Problem(
             program.learner,
             train,
@@ -208,9 +227,9 @@ class _FlaxTask(Task):
     def program_hashes(self, trial: Trial) -> dict[str, str] | None:
         if (place := (trial.split, trial.seed)) not in self._data:
             parts = self.examples.parts(*place)
-            self._data[place] = _Shapes.of(parts.train), len(parts.train[1]), _sha256(parts)
-        shapes, rows, sha256 = self._data[place]
-        hashes = self._program(trial, shapes, rows)[0].hashes
+            self._data[place] = _Sample.of(parts.train), len(parts.train[1]), _sha256(parts)
+        sample, rows, sha256 = self._data[place]
+        hashes = self._program(trial, sample, rows)[0].hashes
         return hashes and hashes | {DATA_PART: sha256}
 
     def __getstate__(self) -> bytes:
@@ -221,13 +240,13 @@ class _FlaxTask(Task):
         vars(self).update(cloudpickle.loads(state))
 
     def _opening(self, batch_size: int) -> tuple[str, ...]:
-        factory = self.code.model.factory
-        if factory and len(arguments_of(factory).keys() - {"self", "rngs", "parent", "name"}) > 1:
+        if self.code.model.tunable:
             # The grid may change the model, so each of its forms is checked before its first run.
             sentences: tuple[str, ...] = ("The arms act where the model's factory puts them.",)
         else:
-            train = self.examples.parts("validation", 0).train
-            sentences = _checked(self.code, (), _Shapes.of(train))
+            tuning, final = (self.examples.parts(split, 0) for split in _SPLITS)
+            pairs = tuning.train, tuning.scored, final.scored  # their types may differ
+            sentences, *_ = (_checked(self.code, (), _Sample.of(pair)) for pair in pairs)
         if (used := len(devices_for(batch_size, alone=True))) < jax.local_device_count():
             sentences += (
                 f"A batch of {batch_size} divides among only {used} of the "
@@ -240,7 +259,7 @@ class _FlaxTask(Task):
         return _counts(**{name: given[name] for name in _LENGTHS})
 
     def _program(
-        self, trial: Trial, shapes: _Shapes, rows: int
+        self, trial: Trial, sample: _Sample, rows: int
     ) -> tuple["_Program", dict[str, Any]]:
         """Return the trial's program, and the values of its traced settings.
 
@@ -258,7 +277,7 @@ class _FlaxTask(Task):
                 f"Neither model nor optimizer has an argument {min(unused)!r}, so tuning it would "
                 f"change nothing. {_how_to_tune(code)}"
             )
-        _checked(code, (*for_model.items(),), shapes)
+        _checked(code, (*for_model.items(),), sample)
         values: dict[str, Any] = {}
         if isinstance(size := for_optimizer.get("learning_rate"), int | float):
             general = for_optimizer | {"learning_rate": _ANY_STEP_SIZE}
@@ -266,7 +285,7 @@ class _FlaxTask(Task):
                 values["learning_rate"], for_optimizer = np.float32(size), general
         batch_size = min(lengths["batch_size"], rows)
         recipe = _Recipe(
-            code, (*for_model.items(),), (*for_optimizer.items(),), bool(values), batch_size, shapes
+            code, (*for_model.items(),), (*for_optimizer.items(),), bool(values), batch_size, sample
         )
         if _may_trace_rate(dropout) and (program := _at_traced_rate(dropout.method, recipe)):
             return program, values | {"rate": np.float32(dropout.rate)}
@@ -281,9 +300,13 @@ def _counts(**values: Any) -> dict[str, int]:
 
 
 @functools.lru_cache(maxsize=32)
-def _checked(code: _Code, for_model: _Settings, shapes: _Shapes) -> tuple[str, ...]:
-    x, y = shapes.batch(_SURVEYED_ROWS)
-    return survey(code.model, dict(for_model), x, y, code.scores)
+def _checked(code: _Code, for_model: _Settings, sample: _Sample) -> tuple[str, ...]:
+    (x, y), settings = sample.pair, dict(for_model)
+    sentences = survey(code.model, settings, x, y, code.scores)
+    if code.model.options:  # which the first arms ignore
+        armed = code.model.armed(ArmDropout(GENERAL_ARMS["evolutional-odds"], 0.5), settings, x)
+        jax.eval_shape(armed.one_pass, {"weights": armed.weights}, x)
+    return sentences
 
 
 class _Recipe(NamedTuple):
@@ -294,7 +317,7 @@ class _Recipe(NamedTuple):
     for_optimizer: _Settings
     traces_step_size: bool
     batch_size: int
-    shapes: _Shapes
+    sample: _Sample
 
 
 class _Program:
@@ -302,7 +325,7 @@ class _Program:
 
     def __init__(self, dropout: ArmDropout, recipe: _Recipe, rate: Constants) -> None:
         code, settings = recipe.code, dict(recipe.for_optimizer)
-        self._batch = recipe.shapes.batch(recipe.batch_size)
+        self._batch = recipe.sample.batch(recipe.batch_size)
         armed = code.model.armed(dropout, dict(recipe.for_model), self._batch[0])
         self.constants = {"weights": armed.weights, **rate}
         if recipe.traces_step_size:
@@ -312,14 +335,8 @@ class _Program:
             size = {name: constants[name] for name in constants.keys() & {"learning_rate"}}
             return code.rule(settings | size)
 
-        def one_pass(constants: Constants, x: Any) -> Any:
-            model, key = armed.build(constants), jax.random.key(0)
-            params, state = model.init(key, x)
-            model.train(params, state, x, key)
-            return params
-
-        trace = jax.make_jaxpr(one_pass, return_shape=True)
-        traced, params = trace(self.constants, recipe.shapes.batch(1)[0])
+        trace = jax.make_jaxpr(armed.one_pass, return_shape=True)
+        traced, params = trace(self.constants, recipe.sample.batch(1)[0])
         operations = {equation.primitive.name for equation, _ in equations(traced.jaxpr)}
         self.learner = Learner(
             armed.build,

@@ -3,11 +3,10 @@
 import dataclasses
 import functools
 import inspect
-import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -17,16 +16,26 @@ from flax.core import DenyList, unfreeze
 from jax import Array
 
 from edropout import linen
-from edropout._arms import ArmDropout, arguments_of
+from edropout._arms import GENERAL_ARMS, ArmDropout, arguments_of
 from edropout._errors import InputError
+
+if TYPE_CHECKING:
+    from edropout.training._nnx_models import NnxModel
 
 # The arguments by which a model is told its mode, and their values in training.
 _FLAGS = {"train": True, "training": True, "is_training": True, "deterministic": False}
 # Those of Flax's own layers, which are true when they score.
 SWITCHES = ("deterministic", "use_running_average")
+_STARRED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _FROZEN = "frozen_params"
 _DROPOUT_OPTIONS = ("feature_axes", "moments", "momentum", "smoothing")
+_KINDS_OF_MODEL = (
+    "It must be an NNX model, a Linen module, or a factory: (dropout) to a Linen module, or "
+    "(dropout, rngs) to an NNX model. Of an object that wraps a Linen module, as those of "
+    'transformers do, pass the bound module: model.module.bind({"params": model.params}).'
+)
 
+Model: TypeAlias = "LinenModel | NnxModel"
 Apply = Callable[[Any, Any, bool, Any], Any]
 """`(model, x, train, rngs)` to the outputs. Only an NNX model has `rngs`."""
 
@@ -40,19 +49,6 @@ class Keys(NamedTuple):
     @classmethod
     def of(cls, key: Array) -> "Keys":
         return cls(key, jax.random.fold_in(key, 1))
-
-
-class Model(Protocol):
-    """A pure model. `params` are the weights that train, and `state` is whatever else it keeps."""
-
-    def init(self, key: Array, x: Any) -> tuple[Any, Any]:
-        """Return the `params` and the `state`."""
-
-    def train(self, params: Any, state: Any, x: Any, key: Array) -> tuple[Any, Any]:
-        """Return the outputs and the next state."""
-
-    def predict(self, params: Any, state: Any, x: Any) -> tuple[Any, Array | None]:
-        """Return the outputs, and the dropout layer's input if the model sows it."""
 
 
 def nnx_class(name: str) -> Any:
@@ -83,47 +79,15 @@ def call_plainly(model: Any, x: Any, train: bool, rngs: Any) -> Any:
         elif each.default is not None and each.default is not each.empty:
             raise InputError(
                 f"The model's call has the argument {each.name}={each.default!r}, and it may "
-                f"depend on the mode. Say how to call the model, as in {suggested_apply(model)}."
+                f"depend on the mode. Say how to call the model, with {call_template(model)}."
             )
     return model(x, **keywords)
 
 
-def unset_option(model: Any) -> str | None:
-    """An argument that the plain call leaves out, or a switch of the model that is unknown."""
-    arguments = list(arguments_of(type(model).__call__))[2:]
-    switches = [name for name, value in vars(model).items() if isinstance(value, bool)]
-    options = (
-        [] if isinstance(model, (nn.Sequential, nnx_class("Sequential"))) else arguments + switches
-    )
-    return next(
-        (name for name in options if name not in (*_FLAGS, "rngs") and name[0] != "_"), None
-    )
-
-
-def suggested_apply(model: Any) -> str:
-    """The `apply=` that the names of the model's arguments suggest, for its author to check."""
-    values = {}
-    for each in _call_arguments(model):
-        if "train" in each.name:
-            values[each] = "train"
-        elif re.search("determin|eval|infer|test|running", each.name):
-            values[each] = "not train"
-        elif each.name == "rngs":
-            values[each] = "rngs"
-        elif each.default is each.empty or not values:
-            values[each] = "x"
-        elif each.default is not None:
-            values[each] = repr(each.default)
-    if len(inputs := [each for each, value in values.items() if value == "x"]) > 1:
-        values |= {each: f'x["{each.name}"]' for each in inputs}
-    written = [
-        value
-        if each.kind == each.POSITIONAL_ONLY or (each in inputs and each.kind != each.KEYWORD_ONLY)
-        else f"{each.name}={value}"
-        for each, value in values.items()
-    ]
-    keys = ", rngs" if "rngs" in values.values() else ""
-    return f"apply=lambda model, x, train{keys}: model({', '.join(written)})"
+def call_template(model: Any) -> str:
+    """An `apply=` for the model's author to fill in, since only they know what its options mean."""
+    names = ", ".join(list(arguments_of(type(model).__call__))[1:])
+    return f"apply=lambda model, x, train: model(...), whose call takes ({names})"
 
 
 def _call_arguments(model: Any) -> list[inspect.Parameter]:
@@ -135,6 +99,8 @@ def _call_arguments(model: Any) -> list[inspect.Parameter]:
 @dataclass(frozen=True)
 class LinenModel:
     """One module for training and one for scoring, which may be the same.
+
+    Its `params` are the weights that train, and its `state` is whatever it keeps beside them.
 
     Attributes:
         trainable: an NNX filter that picks the weights that train, or None for all.
@@ -161,11 +127,13 @@ class LinenModel:
         return state.pop("params", {}), state
 
     def train(self, params: Any, state: Any, x: Any, key: Array) -> tuple[Any, Any]:
+        """Return the outputs and the next state."""
         outputs, changed = self.run(params, state, x, Keys.of(key), True)
         before, after = map(traverse_util.flatten_dict, (state, changed))
         return outputs, traverse_util.unflatten_dict({p: after.get(p, before[p]) for p in before})
 
     def predict(self, params: Any, state: Any, x: Any) -> tuple[Any, Array | None]:
+        """Return the outputs, and the dropout layer's input if the model sows it."""
         outputs, sown = self.run(params, state, x, Keys.of(jax.random.key(0)), False)
         return outputs, sown.get("intermediates", {}).get("dropout_input", [None])[0]
 
@@ -183,14 +151,15 @@ class LinenModel:
     def _call(
         self, entry: Callable[..., Any], x: Any, rngs: dict[str, Array], spare: Array, train: bool
     ) -> Any:
-        """Call a module's `init` or `apply`. Linen names a stream only when it misses it."""
+        """Call a module's `init` or `apply`. Each stream that it turns out to miss is added."""
+        guide = _LayerGuide(train)
         while True:
             try:
-                with linen.intercepting(_UnsetSwitches(train)):
+                with linen.intercepting(guide):
                     return entry(rngs=rngs, method=lambda bound: self.apply(bound, x, train, None))
-            except errors.InvalidRngError as error:
+            except errors.InvalidRngError:
                 # Within a transform that does not pass it on, a stream falls back on "params".
-                named = [*re.findall(r'needs PRNG for "(.+?)"', str(error)), "params"]
+                named = [*guide.streams[-1:], "params"]
                 if not (missing := [name for name in named if name not in rngs]):
                     raise
                 rngs = rngs | {missing[0]: jax.random.fold_in(spare, len(rngs))}
@@ -210,12 +179,22 @@ class LinenModel:
 
 
 @dataclass(frozen=True)
-class _UnsetSwitches:
-    """Tells the mode to each Linen layer that its author told none, as in an `nn.Sequential`."""
+class _LayerGuide:
+    """Tells the mode to each Linen layer that its author told none, as in an `nn.Sequential`.
+
+    It also notes the streams that the layers ask for, which Linen does not report.
+    """
 
     training: bool
+    streams: list[str] = field(default_factory=list, compare=False)
 
     def __call__(self, call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        def make_rng(name: str = "params") -> Any:
+            self.streams.append(name)
+            return type(context.module).make_rng(context.module, name)
+
+        if context.module.scope is not None:  # else it is the user's own object, and no copy
+            vars(context.module)["make_rng"] = make_rng
         for name in SWITCHES:
             if vars(context.module).get(name, False) is None:
                 given = inspect.signature(context.orig_method).bind_partial(*args, **kwargs)
@@ -235,6 +214,13 @@ class ArmedModel(NamedTuple):
 
     build: Callable[[Mapping[str, Any]], Model]
     weights: Any
+
+    def one_pass(self, constants: Mapping[str, Any], x: Any) -> Any:
+        """Initialise the model and call it, for a trace. Return the weights that train."""
+        model, key = self.build(constants), jax.random.key(0)
+        params, state = model.init(key, x)
+        model.train(params, state, x, key)
+        return params
 
 
 class UserModel:
@@ -267,14 +253,21 @@ class UserModel:
                 self.module, variables = model.unbind()
                 self.variables = unfreeze(dict(variables))
         elif not callable(model):
-            raise InputError(
-                "model must be an NNX model, a Linen module, or a function that builds one from a "
-                f"dropout. It is {type(model).__name__}."
-            )
+            raise InputError(f"model is of type {type(model).__name__}. {_KINDS_OF_MODEL}")
         elif layers is not None:
             raise InputError("A factory puts the arm where it likes, so leave out layers.")
         else:
             self.factory = model
+            named = [each for each in self.tunable if each.kind not in _STARRED]
+            if all(each.default is not each.empty for each in named):  # else it needs the grid
+                jax.eval_shape(self._try_factory)
+
+    @property
+    def tunable(self) -> list[inspect.Parameter]:
+        """The arguments of a factory that the grid may set."""
+        arguments = arguments_of(self.factory) if self.factory else {}
+        ours = ("self", "rngs", "parent", "name")
+        return [each for name, each in arguments.items() if name not in ours][1:]
 
     def armed(self, dropout: ArmDropout, settings: Mapping[str, Any], x: Any) -> ArmedModel:
         """`settings` are for a factory, and `x` has the shapes of a batch."""
@@ -314,25 +307,30 @@ class UserModel:
 
     def _from_factory(self, settings: Mapping[str, Any], dropout: ArmDropout, _: Any) -> Model:
         assert self.factory
-        factory = functools.partial(self.factory, dropout, **settings)
-        keys = {"rngs": None} if "rngs" in arguments_of(self.factory) else {}
-        try:
-            inspect.signature(self.factory).bind(dropout, **settings, **keys)
-        except TypeError as error:
-            raise InputError(
-                f"model cannot be called ({error}). It takes (dropout) for Linen, or (dropout, "
-                "rngs) for NNX, and any other argument needs a default or a place in the grid."
-            ) from None
-        if keys:
-            from edropout.training._nnx_models import NnxModel
+        build = functools.partial(_call_factory, self.factory, dropout, **settings)
+        if "rngs" not in arguments_of(self.factory):
+            return LinenModel(*_in_both_modes(build()), self.trainable, self.apply)
+        from edropout.training._nnx_models import NnxModel
 
-            return NnxModel(lambda rngs: factory(rngs=rngs), self.trainable, self.apply)
-        if not isinstance(module := factory(), nn.Module):
-            raise InputError(
-                f"model returned {type(module).__name__}, not a Linen module. For NNX, it must "
-                "take (dropout, rngs)."
-            )
-        return LinenModel(*_in_both_modes(module), self.trainable, self.apply)
+        return NnxModel(lambda rngs: build(rngs=rngs), self.trainable, self.apply)
+
+    def _try_factory(self) -> None:
+        model = self._from_factory({}, ArmDropout(GENERAL_ARMS["standard"], 0.5), None)
+        if not isinstance(model, LinenModel):
+            model.init(jax.random.key(0), None)  # which builds it
+
+
+def _call_factory(factory: Callable[..., Any], dropout: ArmDropout, /, **keywords: Any) -> Any:
+    try:
+        module = factory(dropout, **keywords)
+    except Exception as error:
+        raise InputError(
+            f"model was called as a factory, and failed with {type(error).__name__}: {error}\n"
+            f"{_KINDS_OF_MODEL} A factory's other arguments need a default or a place in the grid."
+        ) from error
+    if not isinstance(module, nnx_class("Module") if "rngs" in keywords else nn.Module):
+        raise InputError(f"model returned {type(module).__name__}. {_KINDS_OF_MODEL}")
+    return module
 
 
 def _in_both_modes(module: nn.Module) -> tuple[nn.Module, nn.Module]:

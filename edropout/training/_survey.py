@@ -19,16 +19,10 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from edropout import linen
 from edropout._arms import ArmDropout
+from edropout._core import are_attention_weights
 from edropout._errors import InputError
 from edropout.training._examples import ClassScores, squared_errors
-from edropout.training._models import (
-    ArmedModel,
-    Keys,
-    UserModel,
-    nnx_class,
-    suggested_apply,
-    unset_option,
-)
+from edropout.training._models import ArmedModel, Keys, UserModel, call_template, nnx_class
 from edropout.training._step import Scores
 
 _DROPOUT = ("Dropout", "MultiHeadDotProductAttention", "MultiHeadAttention")
@@ -37,27 +31,19 @@ _CALL, _ARM = "edropout_call_", "edropout_arm"
 # Operations that keep probabilities, or mix them. A softmax ends in a division.
 _KEEP_PROBABILITIES = {
     *("broadcast_in_dim", "convert_element_type", "copy", "reshape", "slice", "squeeze"),
-    *("transpose", "reduce_sum", "max", "min", "concatenate", "stack", "select_n"),
-    *("add", "sub", "div"),
+    *("transpose", "reduce_sum", "max", "min", "concatenate", "stack", "add", "sub", "div"),
 }
-_MODE_ATTRIBUTE = re.compile(r"_?(is_|in_)?train(ing)?(_mode)?")
 _MOST_NAMED = 3  # of the layers whose paths differ only in their numbers
 
 
 @dataclass(frozen=True)
 class _Call:
-    """One call of a module.
-
-    Attributes:
-        is_frozen: for a batch norm, whether it used its stored statistics.
-        untold: why the mode cannot have reached this call, if that is so.
-    """
+    """One call of a module. A batch norm `is_frozen` if it uses its stored statistics."""
 
     path: str
     module: Any
     rate: Any = None
     is_frozen: bool | None = None
-    untold: str | None = None
 
 
 def survey(
@@ -65,14 +51,11 @@ def survey(
 ) -> tuple[str, ...]:
     """Refuse a model that a run would misuse. Otherwise say what the arms do to it.
 
-    `settings` are for a factory, and `x` and `y` have the shapes of a batch.
+    `settings` are for a factory, and `x` and `y` are a batch.
     """
     armed = user.armed(ArmDropout(_marked_noise, 0.5 if user.factory else None), settings, x)
     scoring, training = (_Pass(armed, x, mode, not user.factory) for mode in (False, True))
-    line = training.suggestion
-    remedy = "Pass the mode with apply=, or from a module of your own that takes (x, train)."
-    if "train" in line.partition(":")[2]:
-        remedy = f"Pass the mode, as in {line}, and check that the model passes it on."
+    remedy = training.remedy
     drawing = scoring.arms + (scoring.others if scoring.uses_dropout_key else scoring.masks)
     if drawing:
         raise InputError(
@@ -80,18 +63,15 @@ def survey(
             "layer whose deterministic is left unset is told the mode."
         )
     frozen = [call for call in training.calls if call.is_frozen]
-    if untold := [call for call in frozen if call.untold]:
+    # Running costs a compilation, which most small models can be spared.
+    signs = _Watcher(armed, True).signs_on(x) if frozen or training.drops_many_axes else set()
+    trained = {call.path for call in training.calls if call.is_frozen is False}
+    if unset := [
+        call for call in frozen if (call.path, True) in signs and call.path not in trained
+    ]:
         raise InputError(
-            f"The batch norm {_listed(untold)} never trains, because {untold[0].untold}. {remedy}"
-        )
-    # Only an NNX layer's own switch shows that its author froze it.
-    doubted = [
-        c for c in frozen if isinstance(c.module, nn.Module) or not c.module.use_running_average
-    ]
-    if doubted and not user.given_apply and (option := unset_option(training.calls[0].module)):
-        raise InputError(
-            f"The batch norm {_listed(doubted)} never trains, which may depend on the model's "
-            f"{option}. {remedy} If it is meant to stay frozen, any apply= says so."
+            f"The batch norm {_listed(unset)} never trains, so it would keep its initial "
+            f"statistics. {remedy} To keep it frozen, load trained statistics first."
         )
     active = {call.path for call in training.arms + training.others}
     layers = [call for call in training.calls if _is_flax(call.module, "Dropout")]
@@ -105,14 +85,20 @@ def survey(
     if not training.has_fresh_masks:
         raise InputError(
             f"The dropout of {_listed(training.arms)} would draw the same mask at every step, "
-            "because its keys are fixed. An NNX model gets fresh ones from "
-            "apply=lambda model, x, train, rngs: model(x, rngs=rngs)."
+            "because its keys are fixed. They must come from the model's own streams or, in NNX, "
+            "from the rngs that apply= gets if it takes (model, x, train, rngs)."
         )
     for traced in (training, scoring):
         _check_outputs(traced, y, scores)
+    on_weights = [call for call in training.arms if (call.path, True) in signs]
+    on_both = [call for call in on_weights if (call.path, False) in signs]
     sentences = {
         "The arms replace the dropout at {}.": training.arms,
         "They leave alone the dropout or noise of {}.": training.others,
+        "The dropout at {} gets attention weights, which a swap leaves at even probabilities.": (
+            on_weights
+        ),
+        "At {}, other calls get features, and there the arms act as usual.": on_both,
         "In every arm, the dropout at {} stays off.": idle,
         "The batch norm at {} stays frozen in training.": frozen,
         "The noise of {} is also drawn in scoring.": scoring.others,
@@ -121,22 +107,20 @@ def survey(
 
 
 def _check_outputs(traced: "_Pass", y: Any, scores: Scores) -> None:
-    outputs, line = traced.outputs, traced.suggestion
+    outputs = traced.outputs
     is_default = isinstance(scores, ClassScores) or scores is squared_errors
     if is_default and not isinstance(outputs, jax.ShapeDtypeStruct):
-        is_named = isinstance(outputs, Mapping)
-        first = min(outputs, key=lambda name: name != "logits") if is_named else 0
         raise InputError(
-            f"The model gives a {type(outputs).__name__}, not one array. Pick the one to "
-            f"score, as in {line}[{first!r}], or pass scores."
+            f"The model gives {jax.tree.structure(outputs)}, not one array. Pass scores, or pick "
+            f"the one to score in {call_template(traced.calls[0].module)}."
         )
     # Read from the program, because logits may sum to 1 by chance.
     makers = _makers(traced.program, traced.program.outvars[0])
     if isinstance(scores, ClassScores) and makers and makers <= {"exp", "logistic"}:
         raise InputError(
             "The model's outputs are probabilities, from a softmax or a sigmoid, but the loss "
-            "takes logits. Leave out that last step, or pass scores. For a softmax, "
-            f"{line.replace(': model(', ': jnp.log(model(')}) works too."
+            "takes logits. Leave out that last step, or pass scores. For a softmax, an apply= that "
+            "takes the logarithm works too."
         )
     most = max(leaf.size for leaf in jax.tree.leaves((outputs, y)))
     for part in jax.eval_shape(scores, outputs, y):
@@ -166,55 +150,50 @@ def _why_no_arm_acts(user: UserModel, idle: list[_Call], others: list[_Call], re
     return f"Add Flax's Dropout where dropout should act, if it has none. {remedy}"
 
 
-class _Pass:
-    """One traced pass, in which each module's part of the program is marked.
+class _Watcher:
+    """Makes a pass in which each module's part of the program is marked.
 
     Attributes:
         calls: every call of a module. The first stands for the whole pass.
-        arms: the calls in which the arm draws, and its draws reach the outputs.
-        others: those in which anything else does.
-        masks: those of either kind whose draws are surely dropout.
     """
 
-    def __init__(self, armed: ArmedModel, x: Any, training: bool, has_own_rates: bool) -> None:
-        self.training, self.has_own_rates = training, has_own_rates
+    def __init__(self, armed: ArmedModel, training: bool, has_own_rates: bool = False) -> None:
+        self.armed, self.training, self.has_own_rates = armed, training, has_own_rates
         self.calls: list[_Call] = []
-        self.arms: list[_Call] = []
-        self.others: list[_Call] = []
-        self.masks: list[_Call] = []
         self._open: list[_Call] = []
-        trace = jax.make_jaxpr(functools.partial(self._run, armed.build), return_shape=True)
-        key = jax.eval_shape(jax.random.key, 0)
-        try:
-            traced, self.outputs = trace(Keys(key, key), armed.weights, x)
-        except Exception as error:
-            if isinstance(error, InputError) or not self.calls:
-                raise
-            raise InputError(
-                f"Calling the model failed with {type(error).__name__}: {error}\nIf it needs "
-                f"another call, pass that, as in {self.suggestion}."
-            ) from error
-        # The inputs begin with the two keys.
-        self.program, for_outputs = dce_jaxpr(traced.jaxpr, [True] * len(traced.jaxpr.outvars))
-        _, for_effects = dce_jaxpr(traced.jaxpr, [False] * len(traced.jaxpr.outvars))
-        self.uses_dropout_key, self.has_fresh_masks = for_outputs[0], any(for_effects[:2])
-        for equation, scope in equations(self.program):
-            if equation.primitive.name in ("random_bits", "random_gamma"):
-                call = self.calls[int(re.findall(rf"{_CALL}(\d+)", scope)[-1])]
-                (self.arms if _ARM in scope else self.others).append(call)
-                if "bernoulli" in scope or _is_flax(call.module, *_DROPOUT):
-                    self.masks.append(call)
+        self._signs: set[tuple[str, bool]] | None = None
 
     @property
-    def suggestion(self) -> str:
-        return suggested_apply(self.calls[0].module)
+    def remedy(self) -> str:
+        return (
+            "The mode must reach that layer. If the model has an argument for it, set that in "
+            f"{call_template(self.calls[0].module)}. If it is in a field or a config, wrap the "
+            "model in a module that takes (x, train)."
+        )
 
-    def _run(self, build: Callable[[Any], Any], keys: Keys, weights: Any, x: Any) -> Any:
-        model = build({"weights": weights})
+    def signs_on(self, x: Any) -> set[tuple[str, bool]]:
+        """Run on real rows, and return layers' paths, each with what only values can tell.
+
+        That is whether a dropout gets attention weights, or a batch norm has initial statistics.
+        """
+        signs = self._signs = set()
+
+        def run(weights: Any, x: Any) -> None:
+            self._run(Keys.of(jax.random.key(0)), weights, x)
+
+        jax.jit(run)(self.armed.weights, x)
+        jax.effects_barrier()
+        return signs
+
+    def _run(self, keys: Keys, weights: Any, x: Any) -> Any:
+        model: Any = self.armed.build({"weights": weights})
         model = replace(model, apply=functools.partial(self._apply, model.apply))
-        # Only their shapes, because the draws and effects of initialising are not the pass's.
-        start = jax.eval_shape(model.init, jax.random.key(0), jax.tree.map(lambda a: a[:1], x))
-        params, state = jax.tree.map(jnp.zeros_like, start)
+        init = functools.partial(model.init, jax.random.key(0), jax.tree.map(lambda a: a[:1], x))
+        if self._signs is None:
+            # Only their shapes, because the draws and effects of initialising are not the pass's.
+            params, state = jax.tree.map(jnp.zeros_like, jax.eval_shape(init))
+        else:
+            params, state = init()
         if not jax.tree.leaves(params):
             raise InputError("The model has no weights to train. Check the filter trainable.")
         with linen.intercepting(self._watch_linen):
@@ -242,27 +221,26 @@ class _Pass:
 
     def _watch(self, path: str, call: Any, module: Any, args: Any, kwargs: Any) -> Any:
         given = inspect.signature(call).bind_partial(*args, **kwargs)
-        taken, around = given.signature.parameters, self._open[-1]
-        untold, is_frozen = around.untold, None
-        if _is_flax(around.module, "Sequential"):
-            for name in taken.keys() - given.arguments.keys():
-                if isinstance(taken[name].default, bool) or _MODE_ATTRIBUTE.fullmatch(name):
-                    untold = f"a Sequential cannot pass on {name}"
-        for name, value in vars(module).items() if not path else ():
-            if value is False and _MODE_ATTRIBUTE.fullmatch(name):
-                untold = f"the model's {name} stays False"
-        if _is_flax(module, "BatchNorm") and "use_running_average" in taken:
+        is_frozen = None
+        if _is_flax(module, "BatchNorm") and "use_running_average" in given.signature.parameters:
             told = given.arguments.get("use_running_average"), module.use_running_average
             is_frozen = bool(next((each for each in told if each is not None), not self.training))
             if not (is_frozen or self.training):
                 raise InputError(
                     f"The batch norm {path} uses the batch's own statistics while the model is "
-                    "scored. Have the model set its use_running_average by the mode, and pass the "
-                    f"mode, as in {self.suggestion}."
+                    f"scored. {self.remedy}"
                 )
+        is_dropout = _is_flax(module, "Dropout") and "inputs" in given.arguments
+        if (signs := self._signs) is not None and (is_frozen or is_dropout):
+            sign = (
+                _is_initial(module)
+                if is_frozen
+                else are_attention_weights(given.arguments["inputs"])
+            )
+            jax.debug.callback(lambda sign: signs.add((path, bool(sign))), sign)
         rate = vars(module).get("rate", vars(module).get("dropout_rate"))
         rate = rate if self.has_own_rates else None
-        with self._inside(_Call(path, module, rate, is_frozen, untold)):
+        with self._inside(_Call(path, module, rate, is_frozen)):
             return call(*args, **kwargs)
 
     @contextlib.contextmanager
@@ -274,6 +252,51 @@ class _Pass:
                 yield
         finally:
             self._open.pop()
+
+
+class _Pass(_Watcher):
+    """One traced pass, and what its program shows.
+
+    Attributes:
+        arms: the calls in which the arm draws, and its draws reach the outputs.
+        others: those in which anything else does.
+        masks: those of either kind whose draws are surely dropout.
+        drops_many_axes: whether the arm meets three axes or more, as attention weights have.
+    """
+
+    def __init__(self, armed: ArmedModel, x: Any, training: bool, has_own_rates: bool) -> None:
+        super().__init__(armed, training, has_own_rates)
+        self.arms: list[_Call] = []
+        self.others: list[_Call] = []
+        self.masks: list[_Call] = []
+        trace, key = jax.make_jaxpr(self._run, return_shape=True), jax.eval_shape(jax.random.key, 0)
+        try:
+            traced, self.outputs = trace(Keys(key, key), armed.weights, x)
+        except Exception as error:
+            if isinstance(error, InputError) or not self.calls:
+                raise
+            raise InputError(
+                f"Calling the model failed with {type(error).__name__}: {error}\nIf it needs "
+                f"another call, write that into {call_template(self.calls[0].module)}."
+            ) from error
+        # The inputs begin with the two keys.
+        self.program, for_outputs = dce_jaxpr(traced.jaxpr, [True] * len(traced.jaxpr.outvars))
+        _, for_effects = dce_jaxpr(traced.jaxpr, [False] * len(traced.jaxpr.outvars))
+        self.uses_dropout_key, self.has_fresh_masks = for_outputs[0], any(for_effects[:2])
+        self.drops_many_axes = False
+        for equation, scope in equations(self.program):
+            self.drops_many_axes |= _ARM in scope and equation.outvars[0].aval.ndim > 2
+            if equation.primitive.name in ("random_bits", "random_gamma"):
+                call = self.calls[int(re.findall(rf"{_CALL}(\d+)", scope)[-1])]
+                (self.arms if _ARM in scope else self.others).append(call)
+                if "bernoulli" in scope or _is_flax(call.module, *_DROPOUT):
+                    self.masks.append(call)
+
+
+def _is_initial(norm: Any) -> Array:
+    stored = norm.variables["batch_stats"] if isinstance(norm, nn.Module) else vars(norm)
+    mean, variance = jax.tree.leaves((stored["mean"], stored["var"]))
+    return jnp.all(mean == 0) & jnp.all(variance == 1)
 
 
 def _is_flax(module: Any, *classes: str) -> bool:
@@ -346,4 +369,6 @@ def _mixed_by(equation: Any) -> list[Any] | None:
         return operands if is_share else None
     if name == "div" and operands[0].aval.size > 1:
         return operands[:1]
-    return operands[name == "select_n" :] if name in _KEEP_PROBABILITIES else None
+    if name == "select_n":
+        return operands[1:]  # the first is the condition
+    return operands if name in _KEEP_PROBABILITIES else None

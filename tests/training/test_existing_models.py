@@ -1,5 +1,6 @@
 """`make_train` on models as people already have them."""
 
+import dataclasses
 import pickle
 from typing import NamedTuple
 
@@ -219,9 +220,9 @@ def test_a_model_is_refused_or_scored_as_a_plain_loop_scores_it(form):
     try:
         train = task(written(form, first, head), (x, y), (x, y), optax.sgd, **options)
     except InputError:
-        assert form.ending == "softmax" or not (form.has_apply or is_plain)
+        assert form.frozen or form.ending == "softmax" or not (form.has_apply or is_plain)
     else:
-        expected = plain_loop(form.frozen, first, head, x, y, 3)
+        expected = plain_loop(False, first, head, x, y, 3)
         assert last(train, shrink, rate=None)["loss"] == pytest.approx(expected, 1e-4)
 
 
@@ -282,6 +283,30 @@ class Inferring(nn.Module):
         return normed(x, not self.inference)
 
 
+@dataclasses.dataclass(frozen=True)
+class Config:
+    learns: bool = False
+
+
+class Configured(nn.Module):
+    config: Config = Config()
+
+    @nn.compact
+    def __call__(self, x):
+        return normed(x, self.config.learns)
+
+
+class ScannedNorm(nn.Module):
+    @nn.compact
+    def __call__(self, x, _):
+        return nn.BatchNorm(True)(x), None
+
+
+def stacked_norms(self, x, train):
+    axes = {"params": 0, "batch_stats": 0}
+    return nn.scan(ScannedNorm, axes, split_rngs={"params": True}, length=2)()(x, None)[0]
+
+
 def bridged(deterministic):
     module = nn.Sequential([nn.Dropout(0.3, deterministic=deterministic)])
     return nnx.bridge.ToNNX(module, rngs=nnx.Rngs(0)).lazy_init(X)
@@ -305,14 +330,14 @@ REFUSED = {
     r"scored, at layers/0/layers_0": lambda: nnx.Sequential(bridged(False), built()),
     "norm BatchNorm_0 uses the batch's": lambda: after(lambda _, x, train: nn.BatchNorm(False)(x)),
     "layers/0/norm .*never trains": lambda: nnx.Sequential(Normed(), built()),
-    "training stays False": Ported,
-    "never trains, which may depend on the model's is_train": lambda: linen_model(
+    r"norm norm .*initial statistics": Ported,
+    r"initial statistics.*call takes \(x, is_train\)": lambda: linen_model(
         lambda _, x, is_train=None: normed(x, is_train)
     ),
-    "depend on the model's options": lambda: linen_model(
-        lambda _, x, **options: normed(x, options.get("train"))
-    ),
-    "depend on the model's inference": Inferring,
+    "initial statistics.*in a field": Inferring,
+    "initial statistics.*or a config": Configured,
+    "BatchNorm_0 .*initial statistics": lambda: Configured().bind({}),
+    "ScanScannedNorm_0/BatchNorm_0 .*initial statistics": lambda: after(stacked_norms),
     r"Call model\.train": lambda: evaluating(nnx.Sequential(Normed(), built())),
     "Add Flax's Dropout": lambda: nnx.Linear(4, 2, rngs=nnx.Rngs(0)),
     "rate 0 stays off": lambda: nn.Sequential([nn.Dropout(0.0), nn.Dense(2)]),
@@ -321,10 +346,10 @@ REFUSED = {
     "same mask": lambda: linen_model(
         lambda _, x: nn.Dense(2)(nn.Dropout(0.1)(x, rng=jax.random.key(0)))
     ),
-    r"model\(inputs=x, train=train\)": lambda: linen_model(lambda _, *, inputs, train: inputs),
-    r'model\(x\["ids"\], x\["lengths"\], deterministic=not train\)': lambda: linen_model(
-        lambda _, ids, lengths, mask=None, deterministic=None: ids
+    r"failed with TypeError(.|\n)*takes \(ids, lengths\)": lambda: linen_model(
+        lambda _, ids, lengths: ids
     ),
+    r"argument mode='eval'.*takes \(x, mode\)": lambda: linen_model(lambda _, x, mode="eval": x),
 }
 
 
@@ -332,6 +357,85 @@ REFUSED = {
 def test_a_refusal_names_the_layer_or_the_line_to_write(message):
     with pytest.raises(InputError, match=message):
         task(REFUSED[message]())
+
+
+def test_no_apply_excuses_statistics_that_were_never_trained():
+    with pytest.raises(InputError, match="initial statistics"):
+        task(Configured(), apply=lambda model, x, train: model(x))
+
+
+@pytest.mark.parametrize("is_nnx", [False, True])
+def test_a_batch_norm_with_trained_statistics_may_stay_frozen(is_nnx):
+    first, head, x, y = X[:4, :3], X[4:7, :2], 2 + 3 * X[:11], Y[:11]
+    model = written(Form(is_nnx, frozen=True), first, head)
+    if is_nnx:
+        model.layers[0].mean[...] += 2
+    else:
+        variables = model.init(jax.random.key(0), x, False)
+        variables["batch_stats"]["BatchNorm_0"]["mean"] += 2
+        model = model.bind(variables)
+    train = task(model, (x, y), (x, y), optax.sgd, steps=3, batch_size=11)
+    assert "stays frozen" in train.wording.opening[2]
+    expected = plain_loop(True, first, head, x - 2, y, 3)
+    assert last(train, shrink, rate=None)["loss"] == pytest.approx(expected, 1e-4)
+
+
+class Pretrained:
+    """Holds a module and its weights, as a model of transformers does."""
+
+    def __init__(self):
+        self.module = Flagged()
+        self.params = self.module.init(jax.random.key(0), X, False)["params"]
+
+    def __call__(self, inputs, params=None, train=False, **options):
+        return self.module.apply({"params": params or self.params}, jnp.array(inputs), train)
+
+
+@pytest.mark.parametrize(
+    "mistake", [lambda model: model, lambda model: model.module.apply, lambda model: model.params]
+)
+def test_what_is_no_factory_is_refused_at_once_with_a_way_that_works(mistake):
+    model = Pretrained()
+    with pytest.raises(InputError, match="bound module") as refusal:
+        task(mistake(model))
+    way = str(refusal.value).partition("bound module: ")[2].partition("})")
+    assert "Dropout_0" in task(eval(way[0] + way[1])).wording.opening[0]
+
+
+def test_a_factory_may_be_an_object_that_needs_the_grid():
+    class Factory:
+        def __call__(self, dropout, width):
+            return nn.Sequential([dropout.linen(), nn.Dense(width)])
+
+    assert task(Factory()).program_hashes(trial(width=2))
+
+
+def attention(x, shared, on_weights, on_features):
+    tokens = shared(x[..., None])
+    weights = nn.softmax(tokens * tokens.mT)
+    return on_features((shared(weights) + on_weights(weights)) @ tokens)[..., 0]
+
+
+class Attending(nnx.Module):
+    def __init__(self):
+        rngs = nnx.Rngs(0)
+        self.both, self.weights, self.features = (nnx.Dropout(0.1, rngs=rngs) for _ in range(3))
+        self.head = nnx.Linear(4, 2, rngs=rngs)
+
+    def __call__(self, x):
+        return self.head(attention(x, self.both, self.weights, self.features))
+
+
+def attending(self, x):
+    layers = [nn.Dropout(0.1, name=name) for name in ("both", "weights", "features")]
+    return nn.Dense(2)(attention(x, *layers))
+
+
+@pytest.mark.parametrize("build", [Attending, lambda: linen_model(attending)])
+def test_the_opening_names_the_layers_on_attention_weights(build):
+    _, on_weights, on_both = task(build()).wording.opening[:3]
+    assert on_weights.startswith("The dropout at both, weights (Dropout, own rate 0.1) gets att")
+    assert on_both.startswith("At both (Dropout, own rate 0.1), other calls get features")
 
 
 def test_a_model_may_print_what_it_computes():
@@ -348,15 +452,14 @@ def test_the_opening_says_what_the_arms_do_to_each_layer():
             x = nn.Dropout(0.3)(x)
         x = nn.remat(nn.Dropout)(0.0, name="zero")(x)
         x = edropout.linen.Dropout(0.4, name="skipped")(x)
-        return nn.BatchNorm(True)(DropPath(0.5)(attend(x, not train)))
+        return DropPath(0.5)(attend(x, not train))
 
-    assert task(after(layers), layers=nnx.Not(nnx.PathContains("skipped"))).wording.opening[:4] == (
+    assert task(after(layers), layers=nnx.Not(nnx.PathContains("skipped"))).wording.opening[:3] == (
         "The arms replace the dropout at 4 like Dropout_* (Dropout, own rate 0.3); "
         "rest/Dropout_0 (Dropout, own rate 0.1).",
         "They leave alone the dropout or noise of skipped (Dropout, own rate 0.4); "
         "look (MultiHeadAttention, own rate 0.2); DropPath_0 (DropPath, own rate 0.5).",
         "In every arm, the dropout at zero (Dropout, own rate 0) stays off.",
-        "The batch norm at BatchNorm_0 (BatchNorm) stays frozen in training.",
     )
 
 
@@ -428,6 +531,7 @@ def test_an_nnx_models_streams_are_fresh_at_every_step(tmp_path):
 
 def test_an_nnx_batch_norm_trains_unless_its_author_froze_it(tmp_path):
     norms = [nnx.BatchNorm(4, use_running_average=off, rngs=nnx.Rngs(0)) for off in (True, False)]
+    norms[0].var[...] *= 2
     last(task(nnx.Sequential(*norms, built())), folder=tmp_path)
     frozen, _, trained, _ = load_checkpoint(tmp_path)[0]["model_state"].values()
     assert not frozen.any()

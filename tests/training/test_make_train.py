@@ -2,6 +2,7 @@
 
 import functools
 import multiprocessing
+import re
 from concurrent.futures import ProcessPoolExecutor
 
 import flax.linen as nn
@@ -186,7 +187,65 @@ def test_labels_in_a_column_or_one_hot_are_classes():
         train = task(train=(X, y), test=0.3)
         losses, _ = train.code.scores(X[:, :2], train.examples.whole.y)
         np.testing.assert_allclose(losses, expected, atol=1e-5)
-    assert task(train=(X, one_hot / 2), test=0.3).metrics.name == "squared error"
+
+
+TAGS = (X[:, :2] > 0).astype(float)
+SMOOTHED = 0.9 * np.eye(2)[Y] + 0.05
+
+
+@pytest.mark.parametrize(
+    "y",
+    [Y * 1.0, 2.0 * Y - 1, Y[:, None] + 1.0, 0.8 * TAGS + X[:1, :2], special.softmax(X[:, :2], 1)],
+    ids=["0 and 1", "signs", "a column", "smoothed tags", "soft labels"],
+)
+def test_floats_that_look_like_classes_never_get_the_squared_error(y):
+    with pytest.raises(InputError, match="look like classes"):
+        task(train=(X, y), test=0.3)
+    y = np.concatenate([np.full_like(y[:9], -100), y[9:]])
+    with pytest.raises(InputError, match="look like classes"):
+        task(train=(X, y), test=0.3, where=lambda x, y: y.reshape(len(y), -1)[:, 0] != -100)
+
+
+@pytest.mark.parametrize("y", [X[:, :2].round(), np.c_[Y, X[:, 0]], special.expit(X[:, :2])])
+def test_other_floats_get_the_squared_error(y):
+    assert task(train=(X, y), test=0.3).metrics.name == "squared error"
+
+
+@pytest.mark.parametrize(("y", "line"), [(TAGS, 0), (TAGS.astype(int), 0), (SMOOTHED, 1)])
+def test_the_scores_that_a_refusal_offers_are_right(y, line):
+    with pytest.raises(InputError) as refusal:
+        task(train=(X, y), test=0.3)
+    scores = eval(re.findall("scores=(.*)", str(refusal.value))[line])
+    task(train=(X, y), test=0.3, scores=scores)
+    z = X[:, 1:3]
+    if line:
+        expected = -(y * special.log_softmax(z, 1)).sum(1), z.argmax(1) != Y
+    else:
+        expected = -special.log_expit(np.where(y, z, -z)), (z > 0) != y
+    np.testing.assert_allclose(scores(z, y), expected, atol=1e-5)
+
+
+def unseeded_from(rows):
+    """As scikit-learn's PCA, which draws only for data of some sizes."""
+    return lambda x: functools.partial(np.add, np.random.default_rng().random() * (len(x) >= rows))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"preprocess": unseeded_from(0)}, "Seed it"),
+        ({"preprocess": unseeded_from(80)}, "Seed it"),
+        ({"preprocess": lambda _: np.float32, "test": (X * np.nan, Y)}, "test's x holds NaN"),
+        ({"test": (X, Y * 1.0)}, "integer label"),
+        ({"test": (X, 0 * Y), "where": lambda x, y: y > 0}, "no target in test"),
+        ({"dropout_options": {"smoothing": 2}}, "smoothing"),
+        ({"dropout_options": {"feature_axes": 5}}, "feature_axes"),
+        ({"dropout_options": {"momentum": -1}, "model": built()}, "momentum"),
+    ],
+)
+def test_what_only_a_late_run_would_meet_is_refused_at_once(changes, message):
+    with pytest.raises(ValueError, match=message):
+        task(**changes)
 
 
 class Tagger(nn.Module):
@@ -231,7 +290,7 @@ def subtracted(outputs, y):
         ({"train": (X, Y * 2**32)}, "train's y.*32 bits"),
         ({"train": (X, Y - 1)}, "from 0"),
         ({"train": (X, Y + 1)}, "has 2 outputs"),
-        ({"train": (X, Y * 1.0)}, "pass y as integers"),
+        ({"train": (X, Y + 1.0 * Y[::-1])}, "pass y as integers"),
         ({"train": (X, np.ones((120, 2), int)), "test": 0.3}, "or one-hot rows"),
         ({"train": (X, np.eye(3)[Y]), "test": 0.3}, "or one-hot rows"),
         ({"test": (X[:, :2], Y)}, "train's has"),
@@ -239,7 +298,7 @@ def subtracted(outputs, y):
         ({"preprocess": lambda _: lambda x: x[1:]}, "preprocessed train has 63 examples"),
         ({"preprocess": lambda x: x}, "must return the function"),
         ({"model": lambda dropout: abs}, "dropout, rngs"),
-        ({"model": lambda dropout, rng: nn.Dense(2)}, "'rng'.*dropout, rngs"),
+        ({"model": lambda dropout, rng: nn.Dense(2)}, "'rng'(.|\n)*dropout, rngs"),
         ({"model": lambda dropout: nn.Dense(2)}, r"with dropout\.linen\(\)"),
         ({"model": lambda dropout: nn.Sequential([dropout, nn.Dense(2)])}, r"dropout\.linen\(\)"),
         ({"model": ending_in(nn.softmax)}, "probabilities"),
@@ -254,8 +313,8 @@ def subtracted(outputs, y):
         ({"model": ending_in(lambda x: 1 / (1 + jnp.exp(-x)))}, "probabilities"),
         ({"model": ending_in(lambda x: jnp.clip(nn.softmax(x), 1e-7, 1))}, "probabilities"),
         ({"model": ending_in(jax.jit(lambda x: nn.sigmoid(x).astype(float)))}, "probabilities"),
-        ({"model": ending_in(lambda x: (x, x))}, r"not one array.*model\(x\)\[0\]"),
-        ({"model": ending_in(lambda x: {"h": x, "logits": x})}, r"model\(x\)\['logits'\]"),
+        ({"model": ending_in(lambda x: (x, x))}, r"\(\*, \*\).*not one array"),
+        ({"model": ending_in(lambda x: {"h": x, "logits": x})}, "'logits'.*apply="),
         ({"model": ending_in(jnp.transpose), "train": (X, X[:, :2]), "test": 0.3}, "have shape"),
         ({"scores": subtracted}, "for each example"),
         ({"scores": lambda outputs, y: (outputs.mean(), y.mean())}, "no mean"),
