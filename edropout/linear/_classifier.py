@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -30,11 +31,12 @@ from edropout.linear._examples import (
     require_flag,
     require_rate,
 )
-from edropout.linear._trainer import Recipe, Trainer, least_held_out_loss
+from edropout.linear._solver import Options, Solver, least_held_out_loss
 
 _STEPS_WANTED = 50_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 5, 100
 _DIVERGED_LOSS = 2.0  # times the loss before the first step
+_INTERCEPT_LEAD = 32.0  # how much faster a free intercept moves the mean score than the weights do
 _SMALLEST_SPREAD = 1e-15  # of a column's mean; below it, a column is constant but for rounding
 _FEW_ZEROS = 0.9  # the share of non-zeros from which a column is centred
 _LIKE_UNITS = 1.5  # the widest column's spread over the narrowest's
@@ -64,11 +66,8 @@ class _Units(NamedTuple):
         return bool(are_alike and are_centred.all())
 
 
-class _Version(NamedTuple):
-    """The examples to train on, and the change of units that made them, if any."""
-
-    examples: Examples
-    units: _Units | None
+_Version = tuple[Examples, _Units | None]
+"""The examples to train on, and the change of units that made them, if any."""
 
 
 class DropoutClassifier(ClassifierMixin, BaseEstimator):
@@ -149,7 +148,7 @@ class DropoutClassifier(ClassifierMixin, BaseEstimator):
             importance = importance * self._weights_of(classes, y, importance)[targets]
         examples = _counted(Examples(as_rows(X, "X"), targets, importance, classes.size))
 
-        model = self._train(examples, self._recipe(examples.targets.size))
+        model = self._train(examples, self._options(examples.targets.size))
         self.classes_, self.coef_, self.intercept_ = classes, model.weights.T, model.intercept
         return self
 
@@ -206,48 +205,60 @@ class DropoutClassifier(ClassifierMixin, BaseEstimator):
         weights = compute_class_weight(self.class_weight, classes=classes, y=y)
         return as_importance(weights, "class_weight", classes.size)
 
-    def _recipe(self, count: int) -> Recipe:
+    def _options(self, count: int) -> Options:
         epochs = self.epochs
         if _is_auto(epochs):
             epochs = np.clip(math.ceil(_STEPS_WANTED / count), _FEWEST_EPOCHS, _MOST_EPOCHS)
         seed = check_random_state(self.random_state).randint(2**31 - 1, size=2).tolist()
         arm, intercept = LINEAR_ARMS[self.dropout], bool(self.fit_intercept)
-        return Recipe(arm, float(self.rate), int(epochs), intercept, tuple(seed), in_bulk=True)
+        return Options(arm, float(self.rate), int(epochs), intercept, tuple(seed), in_bulk=True)
 
-    def _train(self, examples: Examples, recipe: Recipe) -> Coefficients:
-        versions = self._versions(examples, recipe)
+    def _train(self, examples: Examples, options: Options) -> Coefficients:
+        versions = self._versions(examples, options.intercept)
         if _is_auto(self.learning_rate):
-            searches = [(least_held_out_loss(each.examples, recipe), each) for each in versions]
-            (_, multiple), version = min(searches, key=lambda pair: pair[0])
-            trainer = Trainer(version.examples, recipe)
-            step_size = multiple * trainer.natural_step
+            solver, step_size, units = _search(versions, options)
         else:
-            (version,) = versions
-            trainer = Trainer(version.examples, recipe)
-            step_size = float(self.learning_rate)
+            ((examples, units),) = versions
+            solver, step_size = Solver(examples, options), float(self.learning_rate)
 
-        model = _run_or_warn(trainer, step_size)
+        model = _run_or_warn(solver, step_size)
         weights = np.zeros((examples.rows.shape[1], examples.outputs))
-        weights[trainer.data.columns] = model.weights
+        weights[solver.data.columns] = model.weights
         model = Coefficients(weights, model.intercept)
-        self.learning_rate_, self.n_iter_ = step_size, recipe.epochs
-        self.standardize_ = version.units is not None
-        return model if version.units is None else version.units.restore(model)
+        self.learning_rate_, self.n_iter_ = step_size, options.epochs
+        self.standardize_ = units is not None
+        return model if units is None else units.restore(model)
 
-    def _versions(self, examples: Examples, recipe: Recipe) -> list[_Version]:
+    def _versions(self, examples: Examples, centre: bool) -> list[_Version]:
         """Return the examples as given or standardised, or both if the search is to choose."""
-        as_given = _Version(examples, None)
-        is_undecided = _is_auto(self.standardize)
+        as_given, is_undecided = (examples, None), _is_auto(self.standardize)
         if not self.standardize or (is_undecided and not _is_auto(self.learning_rate)):
             return [as_given]
-        rescaled, units = _standardized(examples, centre=recipe.intercept)
+        _, units = rescaled = _standardized(examples, centre)
         if not is_undecided:
-            return [_Version(rescaled, units)]
-        return [as_given] if units.change_little() else [as_given, _Version(rescaled, units)]
+            return [rescaled]
+        return [as_given] if units.change_little() else [as_given, rescaled]
 
 
-def _run_or_warn(trainer: Trainer, step_size: float) -> Coefficients:
-    data, run = trainer.data, trainer.run(step_size)
+def _search(versions: list[_Version], options: Options) -> tuple[Solver, float, _Units | None]:
+    """Choose the version, the intercept's freedom and the step size on held-out rows.
+
+    To offset the mean row, an intercept must move as fast as the weights do along it. That does
+    what centring would, and keeps the zeros. On some text, though, a slow intercept errs less.
+    """
+    searches = [(least_held_out_loss(each[0], options), each) for each in versions]
+    (loss, multiple), (examples, units) = min(searches, key=lambda pair: pair[0])
+    solver, mean = Solver(examples, options), examples.importance @ examples.rows
+    boost = _INTERCEPT_LEAD * np.square(mean / examples.importance.sum()).sum()
+    if boost > solver.data.intercept_square > 0:
+        free = replace(options, intercept_boost=float(boost))
+        if (found := least_held_out_loss(examples, free, multiple))[0] < loss:
+            solver, multiple = Solver(examples, free), found[1]
+    return solver, multiple * solver.natural_step, units
+
+
+def _run_or_warn(solver: Solver, step_size: float) -> Coefficients:
+    data, run = solver.data, solver.run(step_size)
     untrained, _ = data.examples.loss_and_error(data.start)
     if run.diverged or run.curve[-1]["train_loss"] > _DIVERGED_LOSS * untrained:
         outcome = "the model has no weights" if run.diverged else "the model is of little use"

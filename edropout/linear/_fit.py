@@ -26,11 +26,11 @@ from edropout.linear._examples import (
     require_rate,
 )
 from edropout.linear._model import LinearModel
-from edropout.linear._trainer import (
+from edropout.linear._solver import (
     LEARNING_RATES,
     PAPERS_LEARNING_RATES,
-    Recipe,
-    Trainer,
+    Options,
+    Solver,
     by_the_theorem,
     fastest_in_training,
     least_held_out_error,
@@ -144,7 +144,7 @@ def fit(
     passes = Fraction(int(steps), examples.targets.size) or int(epochs)
     evaluations = math.ceil(_EVALUATIONS_PER_EPOCH * passes) if evaluations is None else evaluations
     require("evaluations", evaluations, "a whole number from 1", is_count)
-    recipe = Recipe(
+    options = Options(
         arm,
         float(rate),
         passes,
@@ -155,23 +155,23 @@ def fit(
         shuffle=shuffle,
         evaluations=int(evaluations),
     )
-    trainer = Trainer(examples, recipe)
-    columns, used = trainer.data.columns, trainer.data.non_empty.size
+    solver = Solver(examples, options)
+    columns, used = solver.data.columns, solver.data.non_empty.size
     if not used:
         raise InputError("X is all zeros, so there is nothing to learn from.")
     allowed = f"a whole number from {used:,} (the non-empty columns) to {MAX_COLUMNS:,}"
-    require("features", trainer.features, allowed, lambda d: used <= d <= MAX_COLUMNS)
+    require("features", solver.features, allowed, lambda d: used <= d <= MAX_COLUMNS)
 
     grid: tuple[float, ...] = ()
     if learning_rate == "auto":
-        step_size, grid = least_held_out_error(trainer), LEARNING_RATES
+        step_size, grid = least_held_out_error(solver), LEARNING_RATES
     elif learning_rate == "paper":
-        step_size, grid = fastest_in_training(trainer), PAPERS_LEARNING_RATES
+        step_size, grid = fastest_in_training(solver), PAPERS_LEARNING_RATES
     elif learning_rate == "theorem":
-        step_size = by_the_theorem(trainer, radius)
+        step_size = by_the_theorem(solver, radius)
     else:
         step_size = float(learning_rate)
-    run = trainer.run(step_size, held_out)
+    run = solver.run(step_size, held_out)
 
     def model(fitted: Coefficients) -> LinearModel:
         weights, offset = fitted if classes.size > 2 else (part[..., 0] for part in fitted)
@@ -183,9 +183,9 @@ def fit(
         learning_rate=step_size,
         learning_rate_at_edge=step_size in grid[:1] + grid[-1:],
         diverged=run.diverged,
-        features=trainer.features,
-        draws=trainer.masks.draws,
-        noise=trainer.masks.noise,
+        features=solver.features,
+        draws=solver.masks.draws,
+        noise=solver.masks.noise,
         curve=run.curve,
     )
 

@@ -5,7 +5,9 @@ JAX would compile anew each time.
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -23,36 +25,44 @@ _CELLS = 1 << _CELL_BITS
 _UNDECIDED = 128  # added to the least count in a cell that holds several
 
 
+class _Law(NamedTuple):
+    """A scheme in NumPy. Counts that are not multinomial are independent, and 0 or 1."""
+
+    draws: Callable[[float, int], float]  # `k`, from the rate and `d`
+    means: Callable[[np.ndarray, float], np.ndarray]  # the expected counts, from `p` and `k`
+    is_multinomial: bool = False
+
+
 @dataclass(frozen=True)
 class Masks:
     """The distribution of one arm's masks.
 
     Attributes:
-        scheme: how counts are drawn, or None for no dropout.
+        law: how counts are drawn, or None for no dropout.
         means: each column's expected count, which its count is divided by.
         draws: `k`, which is `d` without dropout.
         noise: `E|x * eps|^2 / E|x|^2` over the training set.
     """
 
-    scheme: str | None
+    law: _Law | None
     means: np.ndarray
     draws: float
     noise: float
 
     def means_at(self, rows: Rows) -> np.ndarray:
         """Return the expected counts, laid out to go with the stored values of `rows`."""
-        if self.scheme is None or isinstance(rows, np.ndarray):
+        if self.law is None or isinstance(rows, np.ndarray):
             return self.means
         return self.means.take(rows.indices, mode="wrap")  # the quickest mode
 
     def apply(self, rng: np.random.Generator, rows: Rows, means: np.ndarray) -> np.ndarray:
         """Return the stored values of `rows` times fresh masks, given `means_at(rows)`."""
         values = rows if isinstance(rows, np.ndarray) else rows.data
-        if self.scheme is None:
+        if self.law is None:
             return values
         if isinstance(rows, np.ndarray):
             counts = _uniform_at_non_zeros(rng, rows) < means
-        elif self.scheme == "multinomial":
+        elif self.law.is_multinomial:
             counts = sample_row_counts(rng, means, rows.indptr, int(self.draws))
         else:
             counts = rng.random(means.size) < means
@@ -74,7 +84,7 @@ def _uniform_at_non_zeros(rng: np.random.Generator, rows: np.ndarray) -> np.ndar
 def plan_masks(arm: Arm, data: TrainingSet, features: int, rate: float, smoothing: float) -> Masks:
     """Spread the draws over `features` features: the non-empty columns, then empty ones."""
     used = data.non_empty.size
-    if arm.scheme is None or rate == 0 or used == 0:
+    if not (law := law_of(arm)) or rate == 0 or used == 0:
         return Masks(None, np.empty(0), features, 1.0)
 
     even_share = arm.smoothing_for(smoothing)
@@ -83,23 +93,13 @@ def plan_masks(arm: Arm, data: TrainingSet, features: int, rate: float, smoothin
     probs = np.full(features, even_share / features)
     probs[:used] += scales
 
-    draws = (1 - rate) * features
-    if arm.scheme == "bernoulli":
-        means = _keep_probabilities(probs, draws)[:used]
-        mask_squares = 1 / means
-    elif arm.scheme == "odds":
-        draws /= rate
-        means = probs[:used] / (probs[:used] + 1 / draws)
-        mask_squares = 1 / means
-    else:
-        draws = draws_for_rate(rate, features)
-        means = draws * probs[:used]
-        mask_squares = 1 / means + (draws - 1) / draws
-
+    draws = law.draws(rate, features)
+    means = law.means(probs, draws)[:used]
+    mask_squares = 1 / means + ((draws - 1) / draws if law.is_multinomial else 0)
     by_column = np.ones(data.columns.size)
     by_column[data.non_empty] = means
     noise = (data.moments / data.moments.sum() * mask_squares).sum()
-    return Masks(arm.scheme, by_column, draws, float(noise))
+    return Masks(law, by_column, draws, float(noise))
 
 
 def _keep_probabilities(probs: np.ndarray, budget: float) -> np.ndarray:
@@ -113,6 +113,19 @@ def _keep_probabilities(probs: np.ndarray, budget: float) -> np.ndarray:
             return np.minimum(1, scale * probs)
         uncapped = remaining
     return (probs > 0).astype(float)
+
+
+_LAWS = {
+    "multinomial": _Law(draws_for_rate, np.multiply, is_multinomial=True),
+    "bernoulli": _Law(lambda rate, d: (1 - rate) * d, _keep_probabilities),
+    "odds": _Law(lambda rate, d: (1 - rate) * d / rate, lambda p, k: p / (p + 1 / k)),
+}
+
+
+def law_of(arm: Arm) -> _Law | None:
+    if arm.scheme is not None and arm.scheme not in _LAWS:
+        raise NotImplementedError(f"Add the scheme {arm.scheme!r} to _LAWS in linear/_masks.py.")
+    return _LAWS[arm.scheme] if arm.scheme else None
 
 
 def sample_row_counts(

@@ -70,6 +70,18 @@ def test_columns_in_wild_units_need_no_scaler():
     assert classifier.score(X[1::2], y[1::2]) > 0.93
 
 
+@pytest.mark.parametrize(
+    ("container", "means"), [(np.asarray, (0.5, 0.9)), (sparse.csr_array, (0.1, 0.3, 0.6))]
+)
+def test_the_intercept_reaches_classes_that_differ_in_their_length(container, means):
+    rng = np.random.default_rng(1)
+    y = rng.integers(len(means), size=600)
+    X = rng.poisson(np.take(means, y)[:, None], (600, 150))
+    reference = LogisticRegression(max_iter=1000).fit(X[:100], y[:100]).score(X[100:], y[100:])
+    ours = DropoutClassifier(epochs=20, random_state=0).fit(container(X[:100]), y[:100])
+    assert ours.score(X[100:], y[100:]) > reference - 0.03
+
+
 COLUMN_CHANGES = {
     "constant": lambda X, column, size: np.c_[X, np.full(len(X), size)],
     "duplicated": lambda X, column, size: np.c_[X, X[:, [column] * 3]],

@@ -1,11 +1,13 @@
 """Each arm's masks against the layer's probabilities, closed forms and simulation."""
 
+import jax
 import numpy as np
 import pytest
 from scipy import optimize, sparse
 
 import edropout
-from edropout._arms import LINEAR_ARMS
+from edropout._arms import LINEAR_ARMS, Arm
+from edropout._core import SCHEMES
 from edropout.linear._examples import Examples, TrainingSet
 from edropout.linear._masks import plan_masks
 
@@ -74,3 +76,18 @@ def test_standard_dropout_keeps_every_feature_alike():
     masks = plan_masks(LINEAR_ARMS["standard"], DATA, 11, 0.2, 0.0)
     np.testing.assert_allclose(masks.means, 0.8)
     assert masks.noise == pytest.approx(1.25)
+
+
+def test_a_scheme_that_only_the_core_has_is_refused_with_the_edit_to_make(monkeypatch):
+    monkeypatch.setitem(SCHEMES, "new", SCHEMES["odds"])
+    monkeypatch.setitem(LINEAR_ARMS, "new", Arm("new", "new", weighted=True))
+    with pytest.raises(NotImplementedError, match=r"'new' to _LAWS in linear/_masks\.py"):
+        edropout.linear.fit(jax.random.key(0), np.eye(2), [0, 1], dropout="new")
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_each_scheme_is_as_noisy_as_the_cores(scheme):
+    masks = plan_masks(Arm("any", scheme, weighted=True), DATA, 8, 0.5, 0.0)
+    np.testing.assert_allclose(
+        masks.noise, edropout.theory.noise(SCALES**2, 0.5, scheme=scheme), 1e-5
+    )

@@ -15,7 +15,7 @@ import numpy as np
 from edropout import theory
 from edropout._arms import Arm
 from edropout.linear._examples import Coefficients, Examples, TrainingSet
-from edropout.linear._masks import Masks, plan_masks
+from edropout.linear._masks import Masks, law_of, plan_masks
 from edropout.linear._sgd import Descent
 
 LEARNING_RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
@@ -34,11 +34,12 @@ _WORTHWHILE = 1e-3  # the share by which a stride must lower the loss
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Options:
     """Every setting but the step size. `fit` explains most of them.
 
     With `in_bulk`, dense rows stay dense and a small set's epochs share a block. That is faster,
-    but a seed then gives other numbers.
+    but a seed then gives other numbers. `intercept_boost` is added to the square of the
+    intercept's constant feature.
     """
 
     arm: Arm
@@ -51,6 +52,7 @@ class Recipe:
     shuffle: bool = True
     evaluations: int = 1
     in_bulk: bool = False
+    intercept_boost: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -63,20 +65,22 @@ class Run:
     diverged: bool
 
 
-class Trainer:
+class Solver:
     """Examples, made ready for runs at any step size."""
 
-    def __init__(self, examples: Examples, recipe: Recipe) -> None:
-        self.recipe = recipe
-        may_stay_dense = recipe.in_bulk and recipe.arm.scheme != "multinomial"
-        self.data = TrainingSet(examples, recipe.intercept, may_stay_dense)
-        self.features = int(recipe.features or self.data.non_empty.size)
-        self.steps = math.ceil(recipe.epochs * examples.targets.size)
+    def __init__(self, examples: Examples, options: Options) -> None:
+        self.options = options
+        law = law_of(options.arm)
+        may_stay_dense = options.in_bulk and not (law and law.is_multinomial)
+        self.data = TrainingSet(examples, options.intercept, may_stay_dense)
+        self.data.intercept_square += options.intercept_boost
+        self.features = int(options.features or self.data.non_empty.size)
+        self.steps = math.ceil(options.epochs * examples.targets.size)
 
     @functools.cached_property
     def masks(self) -> Masks:
-        recipe = self.recipe
-        return plan_masks(recipe.arm, self.data, self.features, recipe.rate, recipe.smoothing)
+        options = self.options
+        return plan_masks(options.arm, self.data, self.features, options.rate, options.smoothing)
 
     @property
     def natural_step(self) -> float:
@@ -86,15 +90,15 @@ class Trainer:
     @np.errstate(over="ignore", invalid="ignore")  # overflow is reported as divergence
     def run(self, step_size: float, test: Examples | None = None) -> Run:
         """Train from the start, stopping early if the weights or the loss stop being finite."""
-        recipe, examples = self.recipe, self.data.examples
+        options, examples = self.options, self.data.examples
         # Order and masks have a stream each, so that every arm sees the same order.
-        order_rng, mask_rng = np.random.default_rng(recipe.seed).spawn(2)
+        order_rng, mask_rng = np.random.default_rng(options.seed).spawn(2)
         descent = Descent(self.data, step_size)
         test = test and test.on_columns(self.data.columns)
         curve: list[dict[str, float]] = []
         seconds = 0.0
         queue = np.empty(0, int)
-        for stretch in _stretches(self.steps, recipe.evaluations):
+        for stretch in _stretches(self.steps, options.evaluations):
             started = time.perf_counter()
             while stretch:
                 queue = queue if queue.size else self._next_epochs(order_rng)
@@ -120,10 +124,10 @@ class Trainer:
         return Run(last, average, curve, diverged=False)
 
     def _next_epochs(self, rng: np.random.Generator) -> np.ndarray:
-        recipe, count = self.recipe, self.data.examples.targets.size
-        at_once = math.ceil(min(self.steps, _ROWS_AT_ONCE) / count) if recipe.in_bulk else 1
+        options, count = self.options, self.data.examples.targets.size
+        at_once = math.ceil(min(self.steps, _ROWS_AT_ONCE) / count) if options.in_bulk else 1
         epochs = np.tile(np.arange(count), (at_once, 1))
-        return (rng.permuted(epochs, axis=1) if recipe.shuffle else epochs).ravel()
+        return (rng.permuted(epochs, axis=1) if options.shuffle else epochs).ravel()
 
 
 def _visit(
@@ -160,36 +164,38 @@ def _stretches(steps: int, evaluations: int) -> list[int]:
 class _Fold:
     """Trains on all the examples but some, and scores a step size on those."""
 
-    def __init__(self, examples: Examples, held_out: np.ndarray, recipe: Recipe) -> None:
+    def __init__(self, examples: Examples, held_out: np.ndarray, options: Options) -> None:
         kept = np.delete(np.arange(examples.targets.size), held_out)
-        self.trainer = Trainer(examples.take(kept), replace(recipe, evaluations=1))
-        self.held_out = examples.take(held_out).on_columns(self.trainer.data.columns)
+        self.solver = Solver(examples.take(kept), replace(options, evaluations=1))
+        self.held_out = examples.take(held_out).on_columns(self.solver.data.columns)
 
     def loss_and_error(self, step_size: float) -> tuple[float, float]:
-        run = self.trainer.run(step_size)
+        run = self.solver.run(step_size)
         return (math.inf, math.inf) if run.diverged else self.held_out.loss_and_error(run.average)
 
 
-def least_held_out_error(trainer: Trainer) -> float:
+def least_held_out_error(solver: Solver) -> float:
     """Return the one of `LEARNING_RATES` that errs least on a random fifth; loss breaks ties."""
-    examples = trainer.data.examples
-    order = np.random.default_rng(trainer.recipe.seed).permutation(examples.targets.size)
-    fold = _Fold(examples, order[: max(1, round(_VALIDATION_SHARE * order.size))], trainer.recipe)
+    examples = solver.data.examples
+    order = np.random.default_rng(solver.options.seed).permutation(examples.targets.size)
+    fold = _Fold(examples, order[: max(1, round(_VALIDATION_SHARE * order.size))], solver.options)
     return min(LEARNING_RATES, key=lambda step_size: fold.loss_and_error(step_size)[::-1])
 
 
-def least_held_out_loss(examples: Examples, recipe: Recipe) -> tuple[float, float]:
+def least_held_out_loss(
+    examples: Examples, options: Options, guess: float = 1.0
+) -> tuple[float, float]:
     """Return the least loss on held-out rows, and the multiple of the natural step that gives it.
 
-    The loss falls and then rises with the step size, so this walks downhill until it stops falling.
+    The loss falls and then rises with the step size, so this walks downhill from `guess`.
     """
-    folds = [_Fold(examples, rows, recipe) for rows in _stratified_folds(examples, recipe.seed)]
+    folds = [_Fold(examples, rows, options) for rows in _stratified_folds(examples, options.seed)]
 
     @functools.cache
     def loss(strides: int) -> float:
         total = 0.0
         for fold in folds:
-            mean, _ = fold.loss_and_error(fold.trainer.natural_step * _STRIDE**strides)
+            mean, _ = fold.loss_and_error(fold.solver.natural_step * guess * _STRIDE**strides)
             total += mean * fold.held_out.importance.sum()
         return total
 
@@ -197,7 +203,7 @@ def least_held_out_loss(examples: Examples, recipe: Recipe) -> tuple[float, floa
     for way in (-1, 1):
         while abs(best) < _FARTHEST and loss(best + way) < (1 - _WORTHWHILE) * loss(best):
             best += way
-    return loss(best), _STRIDE**best
+    return loss(best), guess * _STRIDE**best
 
 
 def _stratified_folds(examples: Examples, seed: tuple[int, ...]) -> list[np.ndarray]:
@@ -210,14 +216,14 @@ def _stratified_folds(examples: Examples, seed: tuple[int, ...]) -> list[np.ndar
     return [np.flatnonzero(folds == fold) for fold in range(needed)]
 
 
-def fastest_in_training(trainer: Trainer) -> float:
+def fastest_in_training(solver: Solver) -> float:
     """Return the paper's step size with the least mean training error along the curve.
 
     The loss breaks ties.
     """
 
     def error_and_loss(step_size: float) -> tuple[float, ...]:
-        run = trainer.run(step_size)
+        run = solver.run(step_size)
         if run.diverged:
             return math.inf, math.inf
         names = "train_error", "train_loss"
@@ -226,7 +232,7 @@ def fastest_in_training(trainer: Trainer) -> float:
     return min(PAPERS_LEARNING_RATES, key=error_and_loss)
 
 
-def by_the_theorem(trainer: Trainer, radius: float) -> float:
+def by_the_theorem(solver: Solver, radius: float) -> float:
     # In units of B, whose square may be out of float32's range.
-    step_size = float(theory.step_size(radius, 1.0, trainer.steps))
-    return step_size / math.sqrt(trainer.data.squared_norm(trainer.masks.noise))
+    step_size = float(theory.step_size(radius, 1.0, solver.steps))
+    return step_size / math.sqrt(solver.data.squared_norm(solver.masks.noise))
