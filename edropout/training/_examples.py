@@ -62,7 +62,7 @@ class _Given(NamedTuple):
         return jax.tree.unflatten(self.structure, copy.deepcopy(self.x))
 
 
-class Examples:
+class UserData:
     """The arguments are those of `make_train`."""
 
     def __init__(

@@ -22,7 +22,7 @@ from edropout._arms import GENERAL_ARMS, Arm, ArmDropout, Method, arguments_of
 from edropout._core import find_scheme
 from edropout._errors import InputError
 from edropout.runs import DATA_PART, Identity, Line, Metrics, Task, Trial, Wording
-from edropout.training._examples import Examples
+from edropout.training._examples import UserData
 from edropout.training._layout import MeshLayout, devices_for
 from edropout.training._loop import run
 from edropout.training._models import UserModel
@@ -110,7 +110,7 @@ def make_train(
         InputError: If the data or an argument is unusable, or a layer would be in the wrong mode.
     """
     lengths = _counts(steps=steps, batch_size=batch_size, evaluations=evaluations)
-    examples = Examples(
+    examples = UserData(
         train,
         test,
         validation,
@@ -127,7 +127,7 @@ def make_train(
     return _FlaxTask(code, examples, lengths, metrics or default)
 
 
-def _check_splits(examples: Examples, counted: Counted | None) -> None:
+def _check_splits(examples: UserData, counted: Counted | None) -> None:
     """Prepare both now, so that no fault waits for the end of tuning, or for a resume."""
     for split in _SPLITS:
         parts = examples.parts(split, 0)
@@ -187,7 +187,7 @@ class _Sample:
 
 class _FlaxTask(Task):
     def __init__(
-        self, code: _Code, examples: Examples, lengths: dict[str, int], metrics: Metrics
+        self, code: _Code, examples: UserData, lengths: dict[str, int], metrics: Metrics
     ) -> None:
         self.code, self.examples = code, examples
         self.metrics = replace(metrics, key="error", test_share=examples.test_share)
@@ -284,12 +284,12 @@ class _FlaxTask(Task):
             if _takes_traced_step_size(code, (*general.items(),)):
                 values["learning_rate"], for_optimizer = np.float32(size), general
         batch_size = min(lengths["batch_size"], rows)
-        recipe = _Recipe(
+        blueprint = _Blueprint(
             code, (*for_model.items(),), (*for_optimizer.items(),), bool(values), batch_size, sample
         )
-        if _may_trace_rate(dropout) and (program := _at_traced_rate(dropout.method, recipe)):
+        if _may_trace_rate(dropout) and (program := _at_traced_rate(dropout.method, blueprint)):
             return program, values | {"rate": np.float32(dropout.rate)}
-        return _at_fixed_rate(dropout, recipe), values
+        return _at_fixed_rate(dropout, blueprint), values
 
 
 def _counts(**values: Any) -> dict[str, int]:
@@ -309,7 +309,7 @@ def _checked(code: _Code, for_model: _Settings, sample: _Sample) -> tuple[str, .
     return sentences
 
 
-class _Recipe(NamedTuple):
+class _Blueprint(NamedTuple):
     """All that decides a program, beside the arm."""
 
     code: _Code
@@ -323,12 +323,12 @@ class _Recipe(NamedTuple):
 class _Program:
     """A learner, which as many trials as possible share. Building it traces the model."""
 
-    def __init__(self, dropout: ArmDropout, recipe: _Recipe, rate: Constants) -> None:
-        code, settings = recipe.code, dict(recipe.for_optimizer)
-        self._batch = recipe.sample.batch(recipe.batch_size)
-        armed = code.model.armed(dropout, dict(recipe.for_model), self._batch[0])
+    def __init__(self, dropout: ArmDropout, blueprint: _Blueprint, rate: Constants) -> None:
+        code, settings = blueprint.code, dict(blueprint.for_optimizer)
+        self._batch = blueprint.sample.batch(blueprint.batch_size)
+        armed = code.model.armed(dropout, dict(blueprint.for_model), self._batch[0])
         self.constants = {"weights": armed.weights, **rate}
-        if recipe.traces_step_size:
+        if blueprint.traces_step_size:
             self.constants["learning_rate"] = np.float32(_ANY_STEP_SIZE)
 
         def optimizer(step: Array, constants: Constants) -> optax.GradientTransformation:
@@ -336,13 +336,13 @@ class _Program:
             return code.rule(settings | size)
 
         trace = jax.make_jaxpr(armed.one_pass, return_shape=True)
-        traced, params = trace(self.constants, recipe.sample.batch(1)[0])
+        traced, params = trace(self.constants, blueprint.sample.batch(1)[0])
         operations = {equation.primitive.name for equation, _ in equations(traced.jaxpr)}
         self.learner = Learner(
             armed.build,
             optimizer,
-            recipe.batch_size,
-            MeshLayout(devices_for(recipe.batch_size, alone=True)),
+            blueprint.batch_size,
+            MeshLayout(devices_for(blueprint.batch_size, alone=True)),
             code.scores,
             code.counted,
             optimizer_needs_loss=_needs_loss(code.rule(settings), params),
@@ -412,17 +412,17 @@ def _may_trace_rate(dropout: ArmDropout) -> bool:
 
 
 @functools.lru_cache(maxsize=32)
-def _at_traced_rate(method: Method, recipe: _Recipe) -> _Program | None:
+def _at_traced_rate(method: Method, blueprint: _Blueprint) -> _Program | None:
     try:
-        return _Program(ArmDropout(method, _ANY_RATE), recipe, {"rate": np.float32(_ANY_RATE)})
+        return _Program(ArmDropout(method, _ANY_RATE), blueprint, {"rate": np.float32(_ANY_RATE)})
     except (TypeError, ValueError):
         # The model needs its rate as a number. Any other fault is raised again at a fixed rate.
         return None
 
 
 @functools.lru_cache(maxsize=32)
-def _at_fixed_rate(dropout: ArmDropout, recipe: _Recipe) -> _Program:
-    return _Program(dropout, recipe, {})
+def _at_fixed_rate(dropout: ArmDropout, blueprint: _Blueprint) -> _Program:
+    return _Program(dropout, blueprint, {})
 
 
 @functools.lru_cache(maxsize=32)

@@ -90,7 +90,7 @@ def survey(
         )
     for traced in (training, scoring):
         _check_outputs(traced, y, scores)
-    on_weights = [call for call in training.arms if (call.path, True) in signs]
+    on_weights = [c for c in training.arms if (c.path, True) in signs and not user.factory]
     on_both = [call for call in on_weights if (call.path, False) in signs]
     sentences = {
         "The arms replace the dropout at {}.": training.arms,
