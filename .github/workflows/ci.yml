@@ -21,7 +21,7 @@ jobs:
         # The newest libraries are tried weekly and on request, so that they block no pull request.
         check: >-
           ${{ fromJSON((github.event_name == 'push' || github.event_name == 'pull_request')
-          && '["oldest", "floors", "colab", "tests", "gpu"]' || '["newest"]') }}
+          && '["oldest", "floors", "colab", "tests", "gpu"]' || '["fresh", "newest"]') }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
