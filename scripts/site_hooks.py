@@ -4,7 +4,9 @@ README.md becomes the home page. Other pages from outside docs/, and whatever a 
 go under `repository/`. A link that leads nowhere is left alone, so that MkDocs reports it.
 """
 
+import dataclasses
 import html
+import json
 import posixpath
 import re
 from importlib.metadata import distribution
@@ -15,6 +17,8 @@ from latex2mathml.converter import convert
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files, InclusionLevel
 
+from edropout.training import LinearSettings, Settings
+
 ROOT = Path(__file__).resolve().parents[1]
 README, DOCS, RESULTS = ROOT / "README.md", ROOT / "docs", ROOT / "experiments/results"
 # Brackets stretch only in a font made for mathematics, and many devices have none.
@@ -24,6 +28,10 @@ MATH_FONT = distribution("ziamath").locate_file("ziamath/fonts/STIXTwoMath-Regul
 _LANGUAGES = {".py": "python", ".toml": "toml", ".cff": "yaml", ".yml": "yaml", ".txt": "", "": ""}
 _LINK_TARGET = re.compile(r"(?<=\]\()[^)#\s]+")
 _UNSEARCHED = "---\nsearch:\n  exclude: true\n---\n"
+# This page spells the settings as a TOML file does, and readers search for their flags.
+_SETTINGS_PAGE = "command-line.html"
+_FIELDS = (*dataclasses.fields(Settings), *dataclasses.fields(LinearSettings))
+_SETTING = re.compile(f"<code>({'|'.join(field.name for field in _FIELDS)})</code>")
 # What the arithmatex extension makes of `$...$` and of a `math` block.
 _FORMULA = re.compile(r'<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>', re.DOTALL)
 
@@ -62,8 +70,17 @@ def on_post_build(config: MkDocsConfig) -> None:
 
     The theme's `offline` plugin does this too, but adds a script from another host to every page.
     """
-    index = Path(config.site_dir, "search/search_index.json")
-    index.with_suffix(".js").write_bytes(b"var __index = " + index.read_bytes())
+    path = Path(config.site_dir, "search/search_index.json")
+    index = json.loads(path.read_bytes())
+    for section in index["docs"]:
+        if section["location"].startswith(_SETTINGS_PAGE):
+            section["text"] = _SETTING.sub(_with_its_flag, section["text"])
+    path.write_text(json.dumps(index))
+    path.with_suffix(".js").write_text(f"var __index = {json.dumps(index)}")
+
+
+def _with_its_flag(setting: re.Match[str]) -> str:
+    return f"{setting[0]} (--{setting[1].replace('_', '-')})"
 
 
 def _as_mathml(match: re.Match[str]) -> str:

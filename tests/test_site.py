@@ -20,7 +20,7 @@ PAGE = rf"""# Page
 
 [home](../README.md) [all](../experiments/results) [code](../run.py) $a < b_i$
 
-Install `jax[cuda13]`, and run three seeds. `<b>` is text.
+Install `jax[cuda13]`, and run three seeds. `<b>` is text, and `dropout` no flag here.
 
 | Small | Table |
 | --- | --- |
@@ -46,6 +46,7 @@ Install `jax[cuda13]`, and run three seeds. `<b>` is text.
 """
 # Uses the page as a reader would, and leaves what it saw in the document.
 PROBE = """
+delete Map.groupBy;  // as in browsers from before 2024
 addEventListener("load", async () => {
   const all = (selector) => [...document.querySelectorAll(selector)];
   const one = (selector) => all(selector)[0];
@@ -73,7 +74,8 @@ addEventListener("load", async () => {
   document.execCommand = () => (seen.copied = all("textarea").at(-1).value);
   one("[data-clipboard-target]").click();
   one("#__search").click();
-  for (const query of ["--seeds", "JAX[cuda13]", "seeds", "seeds install", "<b>", "hello"]) {
+  const flags = ["--seeds", "--dropout", "--batch-size", "--sgd"];
+  for (const query of [...flags, "JAX[cuda13]", "seeds", "seeds install", "<b>", "hello"]) {
     await pause();
     one(".md-search__input").value = query;
     one(".md-search__input").dispatchEvent(new KeyboardEvent("keyup"));
@@ -87,6 +89,7 @@ addEventListener("load", async () => {
 FILES = {
     "README.md": "# Home\n\n[page](docs/page.md#page) ![plot](experiments/results/plot.svg)",
     "docs/page.md": PAGE,
+    "docs/command-line.md": "# Settings\n\n`dropout`, `batch_size` and `optimizer`, such as `sgd`",
     "docs/probe.js": PROBE,
     "experiments/results/summary.md": "# Summary\n\n![plot](plot.svg) [page](../../docs/page.md)"
     " `--seeds`",
@@ -94,7 +97,7 @@ FILES = {
     "run.py": "print('hello')",
     "mkdocs.yml": f"""
         INHERIT: {json.dumps(str(ROOT / "mkdocs.yml"))}
-        nav: [index.md, page.md, {REPORT}.md]
+        nav: [index.md, page.md, command-line.md, {REPORT}.md]
         watch: []
         plugins: [search]
         extra_javascript: [probe.js]
@@ -169,6 +172,9 @@ def test_a_page_loads_only_files_of_the_site(site):
 def test_search_from_disk_finds_words_as_typed_in_the_manual_and_the_reports(seen):
     assert {query: sorted(marks) for query, marks in seen["found"].items()} == {
         "--seeds": [["summary.html", "--seeds"]],
+        "--dropout": [["command-line.html", "--dropout"]],
+        "--batch-size": [["command-line.html", "--batch-size"]],
+        "--sgd": [],  # a value, and no setting
         "JAX[cuda13]": [["page.html", "jax[cuda13]"]],
         "seeds": [["page.html", "seeds"], ["summary.html", "seeds"]],
         "seeds install": [["page.html", "Install"], ["page.html", "seeds"]],

@@ -30,8 +30,9 @@ function search(sections, query) {
     .map((section) => ({ ...section, score: score(section, words) }))
     .filter((section) => section.score > 0)
     .sort((a, b) => b.score - a.score);
-  const pages = Map.groupBy(found, (section) => section.location.split("#")[0]);
-  return [...pages].map(([page, hits]) => {
+  const pageOf = (section) => section.location.split("#")[0];
+  return [...new Set(found.map(pageOf))].map((page) => {
+    const hits = found.filter((section) => pageOf(section) === page);
     const top = { ...sections.find((section) => section.location === page), score: 0 };
     // The theme heads each list with the top of its page.
     return (hits.some((hit) => hit.location === page) ? hits : [...hits, top]).map((hit) => ({
