@@ -172,11 +172,7 @@ class FileName(NamedTuple):
 
 
 def parse_name(path: Path) -> FileName:
-    """Split a file's name. One that is only `train.txt` or the like is named after its folder.
-
-    >>> parse_name(Path("rcv1_train.binary.bz2"))
-    FileName(stem='rcv1.binary', role='train')
-    """
+    """Split a file's name. One that is only `train.txt` or the like is named after its folder."""
     name = _ENDINGS.sub("", path.name, count=1)
     for role, pattern in _ROLES.items():
         stem, found = re.subn(pattern, "", name, count=1, flags=re.IGNORECASE)

@@ -64,6 +64,7 @@ def load_images(
         InputError: If the data is missing, damaged, ambiguous or too large for memory.
 
     Examples:
+        >>> from edropout.data import load_images
         >>> digits = load_images("digits")
         >>> digits.train.images.shape, digits.test.labels.shape, digits.classes
         ((1352, 28, 28, 1), (445,), 10)
@@ -100,6 +101,7 @@ def download_images(
         InputError: If the download fails, or the copy that is there is damaged.
 
     Examples:
+        >>> from edropout.data import download_images
         >>> download_images("digits")  # these ship with scikit-learn
         []
     """

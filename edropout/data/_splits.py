@@ -17,6 +17,7 @@ def split_indices(count: int, share: float, size: int = 0) -> tuple[np.ndarray, 
         The numbers of the rows to keep, and of those to hold out.
 
     Examples:
+        >>> from edropout.data import split_indices
         >>> split_indices(5, 0.4)
         (array([1, 3, 4]), array([2, 0]))
     """
