@@ -26,8 +26,8 @@ YES := 1 yes true
 NO := 0 no false
 QUICK_FLAG = $(if $(filter $(YES),$(QUICK)),--quick)
 
-TARGETS := help install constraints demo test check-gpu lint docs map lora benchmark \
-    benchmark-networks record reproduce
+TARGETS := help install constraints demo test check-device check-gpu lint docs notebook map \
+    lora benchmark benchmark-networks record reproduce
 .PHONY: $(TARGETS)
 
 # The variables that each target reads. Make itself ignores any other, and starts its first target
@@ -36,6 +36,7 @@ SHARED := PYTHON JAX ACCELERATOR VENV TORCH_VENV GPU_VENV
 READS.constraints := ARGS
 READS.demo := OUT
 READS.test := ARGS
+READS.check-device := QUICK OUT
 READS.check-gpu := ARGS
 READS.map := DATA_DIR OUT ARGS
 READS.lora := DATA_DIR OUT ARGS
@@ -57,9 +58,12 @@ $(foreach name,QUICK TORCH,$(if $(and $(filter $(name),$(KNOWN)),$(filter-out $(
 help reproduce:
 	@echo "make demo              tuned standard against evolutional dropout, on two small tasks"
 	@echo "make test              run the tests"
+	@echo "make check-device      test and time the layers and the networks on your GPU or TPU"
+	@echo "                       options: QUICK=1 OUT=folder, and ACCELERATOR=cpu for the CPU"
 	@echo "make check-gpu         compile the layers and the training loops for GPUs; needs no card"
 	@echo "make lint              run ruff, mypy and import-linter"
 	@echo "make docs              build the manual as a site, in build/site"
+	@echo "make notebook          run the notebook, and store its outputs in it"
 	@echo "make map               rebuild the map of where the method helps; about an hour"
 	@echo "make lora              fine-tune a pretrained transformer with each kind of dropout"
 	@echo "make benchmark         measure the layers, a transformer's step and the linear model"
@@ -92,6 +96,11 @@ test: export XLA_FLAGS ?= --xla_backend_optimization_level=0
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -ra --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
+# A CPU that was only detected is no reason to pass.
+check-device: $(VENV)/.installed-check-device
+	@$(BIN)/python -m experiments.check_device $(QUICK_FLAG) $(OUT_FLAG) \
+	    $(if $(filter ACCELERATOR,$(GIVEN)),$(if $(filter cpu,$(ACCELERATOR)),--cpu))
+
 check-gpu: $(GPU_VENV)/.installed
 	$(GPU_VENV)/bin/python -m pytest tests/gpu_compiler.py --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
@@ -103,6 +112,9 @@ lint: $(VENV)/.installed-lint
 
 docs: $(VENV)/.installed-docs
 	$(BIN)/mkdocs build --strict
+
+notebook: $(VENV)/.installed-test
+	$(BIN)/python scripts/store_notebook_outputs.py
 
 map: $(VENV)/.installed-lora
 	$(BIN)/python -m experiments.map $(DATA_FLAG) $(OUT_FLAG) $(ARGS)

@@ -4,7 +4,7 @@ import argparse
 import functools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import flax.linen as nn
@@ -101,11 +101,13 @@ def time_in_turns(
     return {name: statistics.median(values[1:]) for name, values in times.items()}
 
 
-def measure_shape(shape: tuple[int, int], direction: str, rounds: int) -> dict[str, Any]:
+def measure_shape(
+    shape: tuple[int, int], direction: str, rounds: int, names: Collection[str] = (*OURS, STOCK)
+) -> dict[str, Any]:
     inputs = arguments(shape)
     compiled = {
-        name: compile_afresh(functools.partial(PASSES[direction], layer), inputs)
-        for name, layer in LAYERS.items()
+        name: compile_afresh(functools.partial(PASSES[direction], LAYERS[name]), inputs)
+        for name in (FLAX, *names)
     }
     calls = {name: functools.partial(program, *inputs) for name, (program, _) in compiled.items()}
     times = time_in_turns(dict(calls), rounds)
@@ -113,7 +115,7 @@ def measure_shape(shape: tuple[int, int], direction: str, rounds: int) -> dict[s
         "shape": "x".join(map(str, shape)),
         "pass": direction,
         "flax_ms": 1e3 * times[FLAX],
-        "ratios": {name: times[name] / times[FLAX] for name in LAYERS if name != FLAX},
+        "ratios": {name: times[name] / times[FLAX] for name in names},
         "compile_seconds": {name: seconds for name, (_, seconds) in compiled.items()},
     }
 
@@ -159,6 +161,17 @@ def plot(rows: list[dict[str, Any]]) -> Figure:
     return figure
 
 
+def tabulate(rows: list[dict[str, Any]]) -> Table:
+    table = Table(
+        "Shape", "Pass", "Flax, ms", *rows[0]["ratios"], "Compiling, s", title="Time over Flax's"
+    )
+    for row in rows:
+        ratios = (f"{ratio:.2f}" for ratio in row["ratios"].values())
+        compiling = ", ".join(f"{row['compile_seconds'][name]:.2f}" for name in OURS)
+        table.add_row(row["shape"], row["pass"], f"{row['flax_ms']:.3f}", *ratios, compiling)
+    return table
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15, help="turns for each layer")
@@ -170,13 +183,7 @@ def main() -> None:
     scaling = {name: measure_scaling(LAYERS[name], 2 * rounds) for name in (FLAX, *OURS)}
     means = {name: statistics.geometric_mean(row["ratios"][name] for row in rows) for name in OURS}
 
-    table = Table(
-        "Shape", "Pass", "Flax, ms", *OURS, STOCK, "Compiling, s", title="Time over Flax's"
-    )
-    for row in rows:
-        ratios = (f"{ratio:.2f}" for ratio in row["ratios"].values())
-        compiling = ", ".join(f"{row['compile_seconds'][name]:.2f}" for name in OURS)
-        table.add_row(row["shape"], row["pass"], f"{row['flax_ms']:.3f}", *ratios, compiling)
+    table = tabulate(rows)
     table.add_row("geometric mean", "", "", *(f"{mean:.2f}" for mean in means.values()))
     Console(width=150).print(table)
     for name, growth in scaling.items():
