@@ -252,7 +252,7 @@ def _search(versions: list[_Version], options: Options) -> tuple[Solver, float, 
     boost = _INTERCEPT_LEAD * np.square(mean / examples.importance.sum()).sum()
     if boost > solver.data.intercept_square > 0:
         free = replace(options, intercept_boost=float(boost))
-        if (found := least_held_out_loss(examples, free, multiple))[0] < loss:
+        if (found := least_held_out_loss(examples, free, max(multiple, 1)))[0] < loss:
             solver, multiple = Solver(examples, free), found[1]
     return solver, multiple * solver.natural_step, units
 
