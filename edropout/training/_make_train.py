@@ -84,8 +84,8 @@ def make_train(
             module, and returns its outputs. For NNX it may also take `rngs`. Without it the call
             is `model(x)`, with any of the flags `train`, `training`, `is_training` and
             `deterministic`.
-        layers: An NNX filter on the paths of the dropout layers that the arms replace, such as
-            `nnx.PathContains("head")`. By default, all whose rate is not 0.
+        layers: The dropout layers that the arms replace, such as `"head"`, in any form that
+            `replace_dropouts` takes. By default, all whose rate is not 0.
         steps: The length of a run. The grid may hold it instead.
         batch_size: The examples in a step. The grid may hold it instead.
         evaluations: How many times a run is scored.

@@ -17,6 +17,7 @@ from jax import Array
 
 from edropout import linen
 from edropout._arms import GENERAL_ARMS, ArmDropout, arguments_of
+from edropout._core import Swap
 from edropout._errors import InputError
 
 if TYPE_CHECKING:
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 _FLAGS = {"train": True, "training": True, "is_training": True, "deterministic": False}
 # Those of Flax's own layers, which are true when they score.
 SWITCHES = ("deterministic", "use_running_average")
-_STARRED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _FROZEN = "frozen_params"
 _DROPOUT_OPTIONS = ("feature_axes", "moments", "momentum", "smoothing")
 _KINDS_OF_MODEL = (
@@ -57,12 +57,8 @@ def nnx_class(name: str) -> Any:
 
 
 def _chooses(chooser: Any, path: tuple[Any, ...], value: Any) -> bool:
-    """`chooser` is an NNX filter. One that is a function needs no NNX."""
-    if isinstance(chooser, type) or not callable(chooser):
-        from flax import nnx
-
-        chooser = nnx.filterlib.to_predicate(chooser)
-    return bool(chooser(path, value))
+    """Read a filter as `replace_dropouts` does, which needs no NNX. None chooses all."""
+    return Swap(None, chooser, None, {}).chooses(path, value)
 
 
 def call_plainly(model: Any, x: Any, train: bool, rngs: Any) -> Any:
@@ -86,14 +82,13 @@ def call_plainly(model: Any, x: Any, train: bool, rngs: Any) -> Any:
 
 def call_template(model: Any) -> str:
     """An `apply=` for the model's author to fill in, since only they know what its options mean."""
-    names = ", ".join(list(arguments_of(type(model).__call__))[1:])
+    names = ", ".join(each.name for each in _call_arguments(model))
     return f"apply=lambda model, x, train: model(...), whose call takes ({names})"
 
 
 def _call_arguments(model: Any) -> list[inspect.Parameter]:
-    """Without `self` and `**keywords`."""
-    arguments = list(arguments_of(type(model).__call__).values())[1:]
-    return [each for each in arguments if each.kind != each.VAR_KEYWORD]
+    """Without `self`."""
+    return list(arguments_of(type(model).__call__).values())[1:]
 
 
 @dataclass(frozen=True)
@@ -119,10 +114,9 @@ class LinenModel:
         # Copied, because a step gives its state's memory away.
         given = jax.tree.map(jnp.copy, traverse_util.flatten_dict(self.variables))
         flat = self._without_sown(traverse_util.flatten_dict(fresh) | given, x)
-        if self.trainable is not None:
-            for (kind, *path), value in list(flat.items()):
-                if kind == "params" and not _chooses(self.trainable, tuple(path), value):
-                    flat[_FROZEN, *path] = flat.pop((kind, *path))
+        for (kind, *path), value in list(flat.items()):
+            if kind == "params" and not _chooses(self.trainable, tuple(path), value):
+                flat[_FROZEN, *path] = flat.pop((kind, *path))
         state = traverse_util.unflatten_dict(flat)
         return state.pop("params", {}), state
 
@@ -258,9 +252,9 @@ class UserModel:
             raise InputError("A factory puts the arm where it likes, so leave out layers.")
         else:
             self.factory = model
-            named = [each for each in self.tunable if each.kind not in _STARRED]
-            if all(each.default is not each.empty for each in named):  # else it needs the grid
-                jax.eval_shape(self._try_factory)
+            bare = [each for each in self.tunable if each.default is each.empty]
+            if all(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in bare):
+                jax.eval_shape(self._try_factory)  # since it needs nothing from the grid
 
     @property
     def tunable(self) -> list[inspect.Parameter]:
@@ -297,8 +291,7 @@ class UserModel:
     def _is_replaced(self, path: tuple[Any, ...], layer: Any) -> bool:
         """A layer at rate 0 is one that its author switched off."""
         is_number = not isinstance(layer.rate, (nnx_class("Variable"), jax.core.Tracer))
-        is_chosen = self.layers is None or _chooses(self.layers, path, layer)
-        return is_chosen and not (is_number and layer.rate == 0)
+        return _chooses(self.layers, path, layer) and not (is_number and layer.rate == 0)
 
     def _from_linen(self, dropout: ArmDropout, variables: Any) -> Model:
         keywords = dropout.replacement()

@@ -1,4 +1,4 @@
-"""NNX models behind the interface of `_models.py`. Only this file needs NNX."""
+"""NNX models behind the interface of `_models.py`. It is imported only for such a model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -19,7 +19,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from edropout import linen
 from edropout._arms import ArmDropout
-from edropout._core import are_attention_weights
+from edropout._core import are_attention_weights, path_name
 from edropout._errors import InputError
 from edropout.training._examples import ClassScores, squared_errors
 from edropout.training._models import ArmedModel, Keys, UserModel, call_template, nnx_class
@@ -65,10 +65,9 @@ def survey(
     frozen = [call for call in training.calls if call.is_frozen]
     # Running costs a compilation, which most small models can be spared.
     signs = _Watcher(armed, True).signs_on(x) if frozen or training.drops_many_axes else set()
-    trained = {call.path for call in training.calls if call.is_frozen is False}
-    if unset := [
-        call for call in frozen if (call.path, True) in signs and call.path not in trained
-    ]:
+    marked = {path for path, sign in signs if sign}
+    untrained = marked - {call.path for call in training.calls if call.is_frozen is False}
+    if unset := [call for call in frozen if call.path in untrained]:
         raise InputError(
             f"The batch norm {_listed(unset)} never trains, so it would keep its initial "
             f"statistics. {remedy} To keep it frozen, load trained statistics first."
@@ -90,14 +89,12 @@ def survey(
         )
     for traced in (training, scoring):
         _check_outputs(traced, y, scores)
-    on_weights = [c for c in training.arms if (c.path, True) in signs and not user.factory]
+    on_weights = [call for call in training.arms if call.path in marked and not user.factory]
     on_both = [call for call in on_weights if (call.path, False) in signs]
     sentences = {
         "The arms replace the dropout at {}.": training.arms,
         "They leave alone the dropout or noise of {}.": training.others,
-        "The dropout at {} gets attention weights, which a swap leaves at even probabilities.": (
-            on_weights
-        ),
+        "At {}, the input is attention weights, which keep even probabilities.": on_weights,
         "At {}, other calls get features, and there the arms act as usual.": on_both,
         "In every arm, the dropout at {} stays off.": idle,
         "The batch norm at {} stays frozen in training.": frozen,
@@ -151,11 +148,7 @@ def _why_no_arm_acts(user: UserModel, idle: list[_Call], others: list[_Call], re
 
 
 class _Watcher:
-    """Makes a pass in which each module's part of the program is marked.
-
-    Attributes:
-        calls: every call of a module. The first stands for the whole pass.
-    """
+    """Makes a pass, and marks each of its `calls` of a module. The first stands for the whole."""
 
     def __init__(self, armed: ArmedModel, training: bool, has_own_rates: bool = False) -> None:
         self.armed, self.training, self.has_own_rates = armed, training, has_own_rates
@@ -207,7 +200,7 @@ class _Watcher:
 
             for path, node in list(nnx.iter_graph(model)):
                 if isinstance(node, nnx.Module) and callable(node):
-                    intercept_calls(node, functools.partial(self._watch, "/".join(map(str, path))))
+                    intercept_calls(node, functools.partial(self._watch, path_name(path)))
         with self._inside(_Call("", model)):
             return apply(model, x, train, rngs)
 
@@ -216,7 +209,7 @@ class _Watcher:
             return call(*args, **kwargs)
         # A bridged module's path starts anew.
         bridge = [each.path for each in self._open if not isinstance(each.module, nn.Module)][-1:]
-        path = "/".join([*filter(None, bridge), *context.module.path])
+        path = path_name([*filter(None, bridge), *context.module.path])
         return self._watch(path, call, context.module, args, kwargs)
 
     def _watch(self, path: str, call: Any, module: Any, args: Any, kwargs: Any) -> Any:
@@ -230,13 +223,9 @@ class _Watcher:
                     f"The batch norm {path} uses the batch's own statistics while the model is "
                     f"scored. {self.remedy}"
                 )
-        is_dropout = _is_flax(module, "Dropout") and "inputs" in given.arguments
-        if (signs := self._signs) is not None and (is_frozen or is_dropout):
-            sign = (
-                _is_initial(module)
-                if is_frozen
-                else are_attention_weights(given.arguments["inputs"])
-            )
+        x = given.arguments.get("inputs") if _is_flax(module, "Dropout") else None
+        if (signs := self._signs) is not None and (is_frozen or x is not None):
+            sign = _is_initial(module) if is_frozen else are_attention_weights(x)
             jax.debug.callback(lambda sign: signs.add((path, bool(sign))), sign)
         rate = vars(module).get("rate", vars(module).get("dropout_rate"))
         rate = rate if self.has_own_rates else None

@@ -2,6 +2,8 @@
 
 import dataclasses
 import pickle
+import subprocess
+import sys
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -434,7 +436,7 @@ def attending(self, x):
 @pytest.mark.parametrize("build", [Attending, lambda: linen_model(attending)])
 def test_the_opening_names_the_layers_on_attention_weights(build):
     _, on_weights, on_both = task(build()).wording.opening[:3]
-    assert on_weights.startswith("The dropout at both, weights (Dropout, own rate 0.1) gets att")
+    assert on_weights.startswith("At both, weights (Dropout, own rate 0.1), the input is att")
     assert on_both.startswith("At both (Dropout, own rate 0.1), other calls get features")
 
 
@@ -484,10 +486,41 @@ def test_a_tuned_rate_reaches_only_the_chosen_layers_that_are_on(flax):
     assert set(widths) == {4}
 
 
+def test_a_filter_may_be_a_name_and_one_that_matches_nothing_is_refused():
+    model = after(lambda _, x, train: nn.Dropout(0.3)(x))
+    assert "dropout at rest/Dropout_0 (" in task(model, layers="rest").wording.opening[0]
+    with pytest.raises(InputError, match="The filter layers must choose"):
+        task(model, layers="best")
+
+
+WITHOUT_NNX = """
+import sys
+sys.modules["flax.nnx"] = None  # importing it now fails, as with some releases of JAX
+import flax.linen as nn, numpy as np, optax
+import edropout.cli, edropout.paper
+from edropout.training import make_train
+
+model = nn.Sequential([nn.Dense(2), nn.Dropout(0.1), nn.Dense(2)])
+task = make_train(model, (np.eye(9), np.arange(9) % 2), 0.3, optax.sgd(1), trainable="layers_2")
+print(task.wording.opening[0])
+"""
+
+
+def test_the_command_and_a_linen_models_task_need_no_nnx():
+    printed = subprocess.check_output([sys.executable, "-c", WITHOUT_NNX], text=True)
+    assert "replace the dropout at layers_1" in printed
+
+
 class Noisy(nn.Module):
     @nn.compact
     def __call__(self, carry, x):
         return carry, x + jax.random.normal(self.make_rng("noise"), x.shape)
+
+
+@pytest.mark.parametrize("lift", [lambda layer: layer, nn.jit, nn.remat])
+def test_a_swapped_layer_may_draw_from_a_stream_of_its_own(lift):
+    block = lift(type(linen_model(lambda _, x: nn.Dropout(0.1, rng_collection="mine")(x))))
+    assert "Dropout_0" in task(nn.Sequential([block(), nn.Dense(2)])).wording.opening[0]
 
 
 def test_a_linen_models_other_streams_sown_values_and_state_work(tmp_path):
