@@ -74,6 +74,8 @@ def read_config(path: Path) -> dict[str, Any]:
             text = file.read(_MAX_CONFIG_SIZE + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check --config.") from None
+    except RuntimeError:
+        raise InputError(f"Cannot read {path}: No such file or user. Check --config.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     if len(text) > _MAX_CONFIG_SIZE:
@@ -85,15 +87,23 @@ def read_config(path: Path) -> dict[str, Any]:
             f'{path} is not valid TOML: {error}. Write lines like steps = 500 or dropout = "none", '
             "and save it as UTF-8."
         ) from None
+    except (ValueError, RecursionError):
+        raise InputError(f"{path} has a number too long or a list too deep. Mend it.") from None
     config: dict[str, Any] = {}
     for spelled, value in table.items():
         name = spelled.replace("-", "_")
         if isinstance(value, dict):
             raise InputError(f"{path} has a table [{spelled}]. Put the settings at the top level.")
+        if not all(map(_is_simple, value if isinstance(value, list) else [value])):
+            raise InputError(f"{path} gives {name} a number too long or a list too deep. Mend it.")
         if name in config:
             raise InputError(f"{path} sets {name} twice. Remove one.")
         config[name] = value
     return config
+
+
+def _is_simple(value: Any) -> bool:
+    return abs(value) < 2**63 if isinstance(value, int) else not isinstance(value, list | dict)
 
 
 def _is_whole(value: Any) -> bool:

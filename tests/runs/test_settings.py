@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from edropout._errors import InputError
@@ -32,6 +34,11 @@ def test_a_folders_name_keeps_its_letters(tmp_path, encoding):
         (b"[train]\nsteps = 5", "top level"),
         (b"batch_size = 4\nbatch-size = 8", "twice"),
         (b"#" * 70_000, "64 KiB"),
+        (b"steps = " + b"9" * 5000, "number too long"),
+        (b"seeds = [0x" + b"f" * 5000 + b"]", "seeds a number too long"),
+        (b"steps = " + b"[" * 9000 + b"]" * 9000, "list too deep"),
+        (b"steps = [{" + b"a." * 3000 + b"a = 1}]", "list too deep"),
+        (b"arms = [[1]]", "arms .* list too deep"),
         ('dataset = "été"'.encode("cp1252"), "not UTF-8.*Save it as UTF-8"),
         ("steps = 5".encode("utf-16"), "not UTF-8"),
         ("steps = 5".encode("utf-16-le"), "save it as UTF-8"),
@@ -44,9 +51,10 @@ def test_a_bad_file_names_the_cause(tmp_path, content, message):
         read(tmp_path, content)
 
 
-def test_a_missing_file_is_named(tmp_path):
+@pytest.mark.parametrize("folder", ["missing", "~no-such-user"])
+def test_a_missing_file_is_named(folder):
     with pytest.raises(InputError, match=r"none\.toml: No such file"):
-        read_config(tmp_path / "none.toml")
+        read_config(Path(folder, "none.toml"))
 
 
 @pytest.mark.parametrize(
