@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,12 +20,19 @@ Version = str | int | None
 DATA_PART = "the data"
 """The name of that part among a task's `program_hashes`."""
 
+CODE_FILE = "code-hashes.json"
+_OURS = "edropout"  # the version of our own tasks, which an upgrade leaves as it is
+_COMMIT = "edropout's commit"
 _PREPROCESSING_LIBRARIES = ("scipy", "scikit-learn", "pandas")
 _CORES = "the number of cores"  # it sets the order of a matrix product's sums
 
 
 class OtherExperimentError(InputError):
     """A folder holds runs that may not be of this code and these settings."""
+
+
+class OurTask(Task):
+    """A task of this package. We vouch for its runs wherever the hashes cannot tell."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,11 @@ class Code:
 
 def code_of(task: Task, trial: Trial, version: Version) -> Code:
     hashes = task.program_hashes(replace(trial, folder=None))
-    return Code(version, dict(hashes), _environment()) if hashes else Code(version, hashes)
+    if not hashes:
+        return Code(version, hashes)
+    if isinstance(task, OurTask):  # an edit changes the commit too, so that is no excuse
+        return Code(_OURS, dict(hashes), _environment() | {_COMMIT: None})
+    return Code(version, dict(hashes), _environment())
 
 
 def check_code(folder: Path, earlier: Sequence[Code], now: Code) -> None:
@@ -49,9 +61,13 @@ def check_code(folder: Path, earlier: Sequence[Code], now: Code) -> None:
     seen = [each for each in earlier if each.hashes]
     if now.hashes == {} or any(each.hashes == now.hashes for each in seen):
         return
-    # No upgrade hides a program that could be seen.
-    if alike := [each for each in seen if not now.hashes or not _excuses(each, now)]:
-        refuse_experiment(folder, [_change(alike[-1], now)])
+    # An upgrade may change a hash, but only an edit can leave a program with none.
+    if edited := [each for each in seen if not now.hashes or not _excuses(each, now)]:
+        vouching = (
+            " If the change alters no result, vouch for it by deleting the stored hashes: "
+            f"find {shlex.quote(str(folder.absolute()))} -name {CODE_FILE} -delete"
+        )
+        refuse_experiment(folder, [_change(edited[-1], now)], vouching * (now.version == _OURS))
     if now.version is not None:
         return
     if now.hashes is None:
@@ -68,6 +84,18 @@ def check_code(folder: Path, earlier: Sequence[Code], now: Code) -> None:
     ask_for_version(folder, why, [*versions, None][0])
 
 
+def check_alike(folder: Path, version: Version, runs: Sequence[tuple[Any, list[Code]]]) -> None:
+    """Refuse runs that no one code can have done. Each comes with its arm and settings."""
+    versions = [Code(version, {}), *(code for _, codes in runs for code in codes)]
+    if named := [code for code in versions if code.version is not None]:
+        check_code(folder, named, Code(named[0].version, {}))
+    firsts: dict[Any, list[Code]] = {}
+    for settings, codes in runs:
+        # Seeds with the same data share their program.
+        if codes and (data := (codes[-1].hashes or {}).get(DATA_PART)):
+            check_code(folder, firsts.setdefault((settings, data), codes), codes[-1])
+
+
 def ask_for_version(folder: Path, why: str, stored: Version) -> NoReturn:
     raise OtherExperimentError(
         f"{folder} holds runs that may come from other code: {why}. If your code has not changed, "
@@ -76,10 +104,10 @@ def ask_for_version(folder: Path, why: str, stored: Version) -> NoReturn:
     )
 
 
-def refuse_experiment(folder: Path, changes: Sequence[str]) -> NoReturn:
+def refuse_experiment(folder: Path, changes: Sequence[str], more: str = "") -> NoReturn:
     raise OtherExperimentError(
         f"{folder} holds another experiment: {'; '.join(changes)}. "
-        "Undo that to resume it, or choose another folder."
+        f"Undo that to resume it, or choose another folder.{more}"
     )
 
 
@@ -104,10 +132,10 @@ def _environment() -> dict[str, Any]:
     return {
         **found["versions"],
         **{name: _installed_version(name) for name in _PREPROCESSING_LIBRARIES},
-        "edropout's commit": found["commit"],
+        _COMMIT: found["commit"],
         "the machine": re.sub(r", \d+ cores?$", "", found["device"]),
         _CORES: usable_cores(),
-        "the number of devices": jax.local_device_count(),
+        "the number of devices": jax.device_count(),
     }
 
 

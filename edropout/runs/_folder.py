@@ -12,10 +12,11 @@ from typing import Any
 
 from edropout._errors import InputError
 from edropout._files import PARTIAL_SUFFIX, write_atomically, write_json
-from edropout.runs._code import Code, Version, check_code, code_of
+from edropout.runs._code import CODE_FILE, Code, Version, check_code, code_of
 from edropout.runs._lock import locked
 from edropout.runs._migrate import check_unhashed_metrics, upgraded_run
 from edropout.runs._task import (
+    LARGEST,
     Line,
     Request,
     Result,
@@ -31,7 +32,7 @@ FORMAT = 4
 """The version of everything in run and study folders."""
 
 _OUTPUTS = ("metrics.jsonl", "result.json", "checkpoints", "model.npz", "curves.png", "curves.pdf")
-_FAILURE, _CODE = ".edropout.failed", "code-hashes.json"
+_FAILURE = ".edropout.failed"
 _NOT_FACTS = ("format", "kind", "settings", "data", "steps", "diverged", "metrics_sha256")
 # The whole file is written each time, so a run of many lines is written by the clock.
 _EAGER_LINES, _WRITE_SECONDS = 50, 5
@@ -51,12 +52,10 @@ def execute(task: Task, trial: Trial, version: Version = None, *, wait: bool = F
     if trial.folder is None:
         return follow(request, task(trial), trial.facts)
     folder = RunFolder(trial.folder)
-    with folder.claim(request, wait=wait), folder.noting_failure():
-        code, earlier = code_of(task, trial, version), folder.codes() if folder.holds_work else []
-        if earlier:  # another job may have come here since the study checked the folder
-            check_code(folder.path, earlier, code)
-        folder.keep_code(earlier, code)
-        return folder.result() or folder.record(request, task(trial), trial.facts)
+    with folder.claim(request, wait=wait):
+        folder.admit(code_of(task, trial, version))
+        with folder.noting_failure():
+            return folder.result() or folder.record(request, task(trial), trial.facts)
 
 
 @dataclass(frozen=True)
@@ -126,7 +125,7 @@ class RunFolder:
     @property
     def holds_work(self) -> bool:
         """Whether there is a result, or anything that the run could resume from."""
-        starts_again = ("run.json", "metrics.jsonl", _CODE)
+        starts_again = ("run.json", "metrics.jsonl", CODE_FILE)
         names = (path.name for path in self.path.iterdir() if path.suffix != PARTIAL_SUFFIX)
         return any(not (name in starts_again or name.startswith(".edropout.")) for name in names)
 
@@ -137,15 +136,21 @@ class RunFolder:
 
     def codes(self) -> list[Code]:
         """The code that did this run, and any that has been found or said to be the same."""
-        if not (path := self.path / _CODE).exists():
+        if not (path := self.path / CODE_FILE).exists():
             return []
         with reading(path):
             return [Code(**each) for each in read_stored(path, ("codes",))["codes"]]
 
+    def admit(self, code: Code) -> None:
+        """Refuse the code if the work in the claimed folder is of another, and else record it."""
+        if earlier := self.codes() if self.holds_work else []:
+            check_code(self.path, earlier, code)
+        self.keep_code(earlier, code)
+
     def keep_code(self, earlier: Sequence[Code], code: Code) -> None:
         if code not in earlier and (code.hashes or code.version is not None):
             codes = [asdict(each) for each in (*earlier, code)]
-            write_json(self.path / _CODE, {"format": FORMAT, "codes": codes})
+            write_json(self.path / CODE_FILE, {"format": FORMAT, "codes": codes})
 
     def request(self) -> Request:
         path = self.path / "run.json"
@@ -183,7 +188,9 @@ class RunFolder:
                 check_unhashed_metrics(result.metrics, request.settings, steps, diverged=diverged)
             elif _hash(result.metrics) != expected:
                 raise ValueError("lines were lost or changed")
-        return result
+        # An older release may have followed a run further than we do.
+        too_large = any(abs(error) >= LARGEST for error in result.errors)
+        return follow(request, result.metrics, facts) if too_large else result
 
     def metrics(self) -> list[Line]:
         path = self.path / "metrics.jsonl"

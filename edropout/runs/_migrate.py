@@ -1,4 +1,4 @@
-"""All that knows an older format. Each function turns what was stored into today's form.
+"""Older formats. Each function turns what was stored into today's form, or checks it.
 
 Format 2 added designs, hashes of the metrics, and checkpoints without Orbax.
 Format 3 stores what a run's metrics mean, which was left to its `kind`.

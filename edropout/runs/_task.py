@@ -15,6 +15,9 @@ from edropout._errors import InputError
 Line = Mapping[str, Any]
 """The metrics of one evaluation."""
 
+LARGEST = 1e100
+"""From here on a number counts as infinite, since statistics must be able to square it."""
+
 _SUMMARIES = ("mean", "last", "quantiles")
 _EXAMPLE = 'At each evaluation, yield a dict such as {"step": 100, "error": 0.07}.'
 
@@ -69,6 +72,8 @@ class Metrics:
     def __post_init__(self) -> None:
         if not 0 <= self.test_share < 1:
             raise InputError(f"test_share must be from 0 to below 1, not {self.test_share!r}.")
+        if not all(isinstance(column, Column) for column in self.columns):
+            raise InputError(f"columns must list Column(key, label), not {self.columns!r}.")
 
     def key_for(self, split: str) -> str:
         """Return the error's key in a run that is scored on `split`."""
@@ -163,6 +168,10 @@ class Wording:
     withheld: str | None = None
     opening: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        if isinstance(self.notes, str) or isinstance(self.opening, str):
+            raise InputError('notes and opening must list sentences. For one, write ("Text.",).')
+
 
 @runtime_checkable
 class Task(Protocol):
@@ -220,7 +229,7 @@ class Task(Protocol):
         """Return an exact hash of each part of what the trial would run, under the part's name.
 
         None means that the code cannot be seen, so its runs are reused only under a `version`.
-        The package's own models return no parts, since their settings and data say it all.
+        No parts mean that the settings and the data say it all.
         """
         return None
 
@@ -254,7 +263,7 @@ def as_task(train: Any) -> Task:
 
 
 def _is_a_flax_model(train: Any) -> bool:
-    """It goes by names, so that a study in another framework never imports Flax."""
+    """By the names of its classes, since NNX cannot always be imported."""
     is_from_flax = any(base.__module__.startswith("flax.") for base in type(train).__mro__)
     return is_from_flax and "trial" not in arguments_of(train)
 
@@ -377,4 +386,8 @@ def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(
             f"train gave a value that cannot be stored ({error}). Keep to numbers, text and arrays."
         ) from None
-    return json.loads(text, parse_constant=lambda _: None)
+    return json.loads(text, parse_constant=_finite, parse_float=_finite, parse_int=_finite)
+
+
+def _finite(text: str) -> float | None:
+    return number if abs(number := json.loads(text)) < LARGEST else None

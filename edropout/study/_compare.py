@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from edropout._arms import GENERAL_ARMS, ArmDropout, Method
+from edropout._arms import GENERAL_ARMS, NETWORK_ARMS, ArmDropout, Method
 from edropout._errors import InputError
 from edropout.runs import (
     Code,
@@ -28,7 +28,7 @@ from edropout.runs import (
     locked,
     request_of,
 )
-from edropout.study._design import Design, Key, Study, check_seeds, make_design
+from edropout.study._design import Design, Key, Study, check_seeds, make_design, takes
 from edropout.study._execution import call_on, meter, naming, run_here, run_on
 from edropout.study._folder import StudyFolder
 from edropout.study._report import Report, write_report
@@ -101,7 +101,7 @@ def compare(
         >>> import edropout
         >>> def train(trial):
         ...     floor = 0.1 if trial.arm == "evolutional" else 0.2
-        ...     error = floor + abs(trial.settings["rate"] - 0.5) + trial.seed % 3 / 100
+        ...     error = floor + abs(trial.settings["rate"] - 0.5) + trial.seed / 100
         ...     yield {"step": 100, "error": error}
         >>> report = edropout.study.compare(train, grid={"rate": (0.3, 0.5, 0.7)})
         >>> report.picks["standard"], report.rows()[2]["outcome"]
@@ -109,6 +109,8 @@ def compare(
     """
     if executor is not None and not hasattr(executor, "submit"):
         raise InputError(f"executor must have a submit method, as a pool has. It is {executor!r}.")
+    if on_run is not None and not takes(on_run, 2):
+        raise InputError(f"on_run must be a function of (trial, result). It is {on_run!r}.")
     if not isinstance(version, str | int | None):
         raise InputError(f"version must be text or a whole number, such as 'v2', not {version!r}.")
     design, methods = make_design(
@@ -126,6 +128,11 @@ def compare(
 
     def attempt() -> Report:
         comparison = Comparison(task, design, methods, check_seeds(seeds), folder, version)
+        named = list(comparison.study.design.arms)
+        # One arm alone is only tuned, and a folder may get a built-in baseline from another call.
+        may_lack = [*GENERAL_ARMS] if folder or len(named) == 1 else []
+        if baseline not in named + may_lack:
+            raise InputError(f"baseline is {baseline!r}, but the arms are: {', '.join(named)}.")
         if progress and (announcement := _announcement(comparison)):
             print(announcement, file=sys.stderr, flush=True)
         return comparison.run(executor, on_run, progress=progress)
@@ -133,9 +140,9 @@ def compare(
     try:
         return attempt()
     except OtherExperimentError:
-        if not (folder and (kept := StudyFolder(folder).set_failures_aside())):
+        if not (folder and (kept := StudyFolder(folder).set_unfinished_aside())):
             raise
-    print(f"What the failed runs had written is now in {kept}.", file=sys.stderr, flush=True)
+    print(f"What the unfinished runs had written is now in {kept}.", file=sys.stderr, flush=True)
     return attempt()
 
 
@@ -190,6 +197,8 @@ class Comparison:
     def run(self, executor: Executor | None, on_run: OnRun | None, *, progress: bool) -> Report:
         """Do every run that is needed, and report on the whole study."""
         if not (folder := self._folder):
+            if type(self.task).program_hashes is not Task.program_hashes:
+                self._codes_of(self._to_rehearse(), executor)
             self._do_the_runs(executor, on_run, progress)
             return self.report_type(self.study)
         with contextlib.ExitStack() as presence:
@@ -238,6 +247,12 @@ class Comparison:
         verdicts = [each for arm in arms for each in (arm.outcome, *arm.verdicts.values()) if each]
         return list(dict.fromkeys(key for verdict in verdicts for key in verdict.waits_for))
 
+    def _to_rehearse(self) -> list[Key]:
+        """Runs to trace beforehand, so that a fault in a late arm or the test data costs none."""
+        first = self.seeds[:1]
+        keys = [key for key in self._needed() if key.seed in (SEEDS[0], *first)]
+        return keys + [key._replace(split="test", seed=seed) for key in keys[:1] for seed in first]
+
     def _tune(self) -> None:
         design, results = self.study.design, self.study.results
         self._tunings = {arm: tune(design, arm, results) for arm in self.methods}
@@ -262,11 +277,12 @@ class Comparison:
                 self.study = folder.joined(self._wanted)
                 begun = {key.arm for key in self.study.started | self._checked}
                 firsts = {key.arm: key for key in self._needed()[::-1] if key.arm not in begun}
-                unchecked = (self.study.started - self._checked) | {*firsts.values()}
+                unchecked = (self.study.started - self._checked) | {
+                    *firsts.values(),
+                    *self._to_rehearse(),
+                }
                 if not (unknown := sorted(unchecked - codes.keys(), key=str)):
-                    # Runs with no hashes to compare need not be marked: study.json says it all.
-                    marked = (key for key in firsts.values() if codes[key].hashes != {})
-                    requests = {key: request_of(self.task, self._trial(key)) for key in marked}
+                    requests = {k: request_of(self.task, self._trial(k)) for k in firsts.values()}
                     folder.claim(self.study, codes, requests)
                     self._checked |= self.study.started
                     presence.enter_context(attending(folder.path))
@@ -280,14 +296,15 @@ class Comparison:
         codes = dict(zip(keys, found, strict=True))
         # What a stand-in would run says nothing of a function that this call was not given.
         for key in [key for key in keys if codes[key].hashes and not self._method(key.arm)]:
-            if self.out and self.version is None:
+            if self.out and codes[key].version is None:
                 why = f"some are of the arm {key.arm!r}, whose function this call does not pass"
                 ask_for_version(self.out, why, self.study.version)
-            codes[key] = Code(self.version, {})
+            codes[key] = Code(codes[key].version, {})
         return codes
 
     def _method(self, arm: str) -> Method | None:
-        return self.methods.get(arm) or GENERAL_ARMS.get(self.study.design.methods.get(arm) or "")
+        built_in = GENERAL_ARMS | NETWORK_ARMS
+        return self.methods.get(arm) or built_in.get(self.study.design.methods.get(arm) or "")
 
     def _trial(self, key: Key) -> Trial:
         method = self._method(key.arm) or GENERAL_ARMS["standard"]

@@ -1,6 +1,7 @@
 """What a study varies and how it judges, from the arguments of `compare` or from a folder."""
 
 import hashlib
+import inspect
 import math
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -207,12 +208,25 @@ def _check_arms(arms: Any) -> dict[str, Any]:
     methods = {}
     for name in _distinct("arms", arms):
         method = find_arm(arms[name], GENERAL_ARMS) if isinstance(arms[name], str) else arms[name]
-        if not (isinstance(name, str) and name and (callable(method) or isinstance(method, Arm))):
+        if not (
+            isinstance(name, str)
+            and name
+            and (isinstance(method, Arm | ArmDropout) or takes(method, 3))
+        ):
             raise InputError(
                 f"arms must be names, or map names to functions (key, x, rate); {name!r} does not."
             )
         methods[name] = method
     return methods
+
+
+def takes(function: Any, count: int) -> bool:
+    """Whether it can be called with so many arguments."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*range(count))
+    except (TypeError, ValueError) as error:
+        return isinstance(error, ValueError)  # a compiled function may not say
+    return True
 
 
 def _check_grid(grid: Any) -> dict[str, tuple[Any, ...]]:

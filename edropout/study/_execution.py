@@ -29,7 +29,7 @@ _Finished = Iterator[tuple[Key, Trial, Result]]
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.25
 _REDRAW_SECONDS, _LOG_SECONDS = 0.2, 20
-_jax_lost_its_threads = False
+_IMPORTED_BY = os.getpid()
 
 
 class TrialError(InputError):
@@ -132,7 +132,7 @@ def naming(trial: Trial) -> Iterator[None]:
 
 
 def _unless_deadlocked(function: Callable[..., _Value], *arguments: Any) -> _Value:
-    if _jax_lost_its_threads:
+    if _was_forked_from_jax(os.getpid()):
         raise InputError(
             "The executor forked its workers after JAX had started, and JAX hangs in such a "
             "process. Use spawn: ProcessPoolExecutor(4, multiprocessing.get_context('spawn'))."
@@ -140,19 +140,18 @@ def _unless_deadlocked(function: Callable[..., _Value], *arguments: Any) -> _Val
     return function(*arguments)
 
 
-def _note_whether_jax_has_started() -> None:
-    """JAX does not say so outright, but from then on it refuses another number of devices."""
-    global _jax_lost_its_threads
+@functools.cache  # a worker's first trial may start JAX itself
+def _was_forked_from_jax(process: int) -> bool:
+    """JAX does not say that it has started, but then it refuses another number of devices."""
+    if process == _IMPORTED_BY:
+        return False
     devices = jax.config.values["jax_num_cpu_devices"]
     try:
         jax.config.update("jax_num_cpu_devices", abs(devices) + 1)
     except RuntimeError:
-        _jax_lost_its_threads = True
-    else:
-        jax.config.update("jax_num_cpu_devices", devices)
-
-
-os.register_at_fork(after_in_child=_note_whether_jax_has_started)
+        return True
+    jax.config.update("jax_num_cpu_devices", devices)
+    return False
 
 
 @contextlib.contextmanager

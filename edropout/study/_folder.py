@@ -20,6 +20,7 @@ from edropout.runs import (
     Result,
     RunFolder,
     Wording,
+    check_alike,
     check_code,
     claim_folder,
     differences_from,
@@ -96,7 +97,12 @@ class StudyFolder:
         """The study that is here, with its runs. It needs no task or data, and writes nothing."""
         # A job records an arm before it starts a run of it, so the runs are listed first.
         runs = self._runs()
-        return self._with_runs(self.described(), runs)
+        study = self._with_runs(self.described(), runs)
+        codes = [
+            (key._replace(seed=0), RunFolder(self._paths[key]).codes()) for key in study.results
+        ]
+        check_alike(self.path, study.version, codes)
+        return study
 
     def joined(self, wanted: Study) -> Study:
         """The study that is here, with what is wanted added to it. The folder must be `locked`.
@@ -161,15 +167,11 @@ class StudyFolder:
             with (run := RunFolder(self._home(key))).claim(request, wait=True):
                 run.keep_code([], codes[key])
 
-    def set_failures_aside(self) -> Path | None:
-        """If runs that raised are all the work here, move them away, and return where to."""
+    def set_unfinished_aside(self) -> Path | None:
+        """If no run here has finished, move their work away, and return where to."""
         with locked(self.path, wait=True):
             begun = [run for run in self._runs() if run.holds_work]
-            if (
-                is_attended(self.path)
-                or not begun
-                or any(r.result() or not r.failed for r in begun)
-            ):
+            if is_attended(self.path) or not begun or any(run.result() for run in begun):
                 return None
             aside = Path(tempfile.mkdtemp(prefix="failed-", dir=self.path))
             for run in begun:
@@ -290,7 +292,8 @@ def _as_json(study: Study) -> dict[str, Any]:
 
 
 def _changes_of_arms(stored: Design, wanted: Design, arms: Collection[str]) -> Iterator[str]:
-    if arms and wanted.own_rates > stored.own_rates and "rate" not in {*stored.grid, *wanted.grid}:
+    ran_at_the_default_rate = arms and not stored.own_rates and "rate" not in stored.grid
+    if ran_at_the_default_rate and wanted.own_rates and "rate" not in wanted.grid:
         yield "each layer now keeps its own rate, unless the grid has the old 'rate': (0.5,)"
     for arm in wanted.arms.keys() & set(arms):
         before, now = stored.methods.get(arm, wanted.methods[arm]), wanted.methods[arm]

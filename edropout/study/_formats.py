@@ -11,7 +11,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Its deciding columns come first, since a phone shows no others."""
 
     caption: str
@@ -26,15 +26,15 @@ class Section:
     title: str
     answers: Sequence[str]
     verdicts: Sequence[str]
-    tables: Sequence[Table]
+    tables: Sequence[TextTable]
     notes: Sequence[str]
     opening: Sequence[str] = ()
 
 
-def table_of(caption: str, rows: Sequence[Mapping[str, str]]) -> Table:
+def table_of(caption: str, rows: Sequence[Mapping[str, str]]) -> TextTable:
     """Columns that hold nothing but dashes are left out."""
     header = [name for name in rows[0] if any(row[name] != "-" for row in rows)]
-    return Table(caption, header, [[row[name] for name in header] for row in rows])
+    return TextTable(caption, header, [[row[name] for name in header] for row in rows])
 
 
 def as_markdown(section: Section, plots: Sequence[str], heading: str = "#") -> str:
@@ -62,7 +62,7 @@ def as_html(section: Section) -> str:
     def tags(name: str, texts: Sequence[str]) -> str:
         return "".join(f"<{name}>{html.escape(text)}</{name}>" for text in texts)
 
-    def table(table: Table) -> str:
+    def table(table: TextTable) -> str:
         rows = [tags("th", table.header), *(tags("td", row) for row in table.rows)]
         return f"<table>{tags('caption', [table.caption])}<tr>{'</tr><tr>'.join(rows)}</tr></table>"
 

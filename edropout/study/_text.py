@@ -76,10 +76,14 @@ def _recommendation(study: Study, arms: Arms) -> str:
         for name, arm in arms.items()
         if arm.outcome and arm.outcome.seeds >= MIN_SEEDS
     }
-    if not (baseline and outcomes) or baseline.diverged:
-        return "This study cannot say which dropout to use."
     if winners := [arms[name] for name, outcome in outcomes.items() if outcome == BETTER]:
         return _advice_to_use(min(winners, key=lambda arm: arm.mean_error or 0))
+    if (
+        not (baseline and outcomes)
+        or baseline.diverged
+        or any(map(baseline.has_blown_up, arms.values()))
+    ):
+        return "This study cannot say which dropout to use."
     return _advice_to_use(baseline, " for now" if UNCLEAR in outcomes.values() else "")
 
 
@@ -220,6 +224,8 @@ def _notes_on_an_arm(study: Study, arm: ArmReport) -> Iterator[str]:
     if seeds := ", ".join(map(str, arm.diverged)):
         worst = error_text(study.metrics, arm.errors[arm.diverged[0]])
         yield f"{name} diverged with seed {seeds}, which counts as an error of {worst}."
+    if arm.outcome and MIN_SEEDS <= arm.outcome.seeds < len(arm.finals):
+        yield f"{name}'s gain rests on the {arm.outcome.seeds} seeds that are paired and no copies."
     if arm.unfinished or not arm.finals:
         yield f"{name} has unfinished runs."
     if len({run.steps for run in arm.finals.values() if not run.diverged}) > 1:
@@ -278,11 +284,15 @@ def error_text(metrics: Metrics, error: float | None) -> str:
     return f"{100 * error:.2f}" if metrics.percent else f"{error:.4g}"
 
 
+def _in_percent(share: float, digits: int) -> str:
+    return f"{100 * share:z.{digits}f}" if abs(share) < 1e4 else f"{100 * share:.2g}"
+
+
 def effect_text(effect: Interval | None) -> str:
     """In percent, with its interval."""
     if effect is None:
         return "-"
     digits, bound = (0, "≤ " * bool(effect.missed)) if isinstance(effect, Saving) else (1, "")
     ends = (effect.mean, effect.low, effect.high)
-    mean, *others = (f"{100 * end:z.{digits}f}" for end in ends if end is not None)
+    mean, *others = (_in_percent(end, digits) for end in ends if end is not None)
     return bound + (f"{mean} ({others[0]} to {others[1]})" if others else mean)

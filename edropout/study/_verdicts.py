@@ -10,7 +10,7 @@ import numpy as np
 from edropout.runs import Result, is_number
 from edropout.study._design import EXTENDED, Key, Point, Study
 from edropout.study._statistics import (
-    Curve,
+    ErrorCurve,
     Interval,
     Saving,
     are_scored_alike,
@@ -28,6 +28,7 @@ from edropout.study._tuning import Tuning, rival_point, tune
 SUPPORTED, NOT_SUPPORTED, UNCLEAR = "supported", "not supported", "unclear"
 BETTER, WORSE, NO_DIFFERENCE = "better", "worse", "no difference"
 MIN_SEEDS, MIN_EVALUATIONS = 3, 5
+_ONE_BLOWN_UP, _ALL_BLOWN_UP = 1000, 10  # times a rival's highest error
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Verdict:
 
     Attributes:
         effect: the share of the rival's error, or of its steps, that the arm saves.
-        seeds: how many the two arms share.
+        seeds: how many the two arms share. Those that repeat another's runs do not count.
         more_seeds: about how many more would settle an unclear one. None means that none would.
         waits_for: the rival's runs at the arm's settings that a win still needs.
     """
@@ -80,6 +81,13 @@ class ArmReport:
     @property
     def gain(self) -> Interval | None:
         return self.outcome.effect if self.outcome else None
+
+    def has_blown_up(self, rival: "ArmReport") -> bool:
+        """Such errors differ so much among themselves that their interval would include zero."""
+        highest = max(map(abs, rival.errors.values()), default=0)
+        times = sorted({error / highest for error in self.errors.values()}) if highest else []
+        all_are = len(times) >= MIN_SEEDS and times[0] > _ALL_BLOWN_UP
+        return all_are or any(each > _ONE_BLOWN_UP for each in times)
 
     def curve(self, metric: str | None = None) -> tuple[list[float], np.ndarray] | None:
         """The steps, and a row of the metric for each run that did not diverge.
@@ -174,6 +182,8 @@ class _Match:
         effect = self._effect(claim)
         assert effect
         found = verdict_of_interval(effect, claim, threshold)
+        if found.verdict == UNCLEAR and self.rival.has_blown_up(self.arm):
+            return Verdict(UNCLEAR, f"{self.rival.name} blew up, so it is no baseline")
         if found.verdict == UNCLEAR:
             return self._with_more_seeds(found, threshold) if claim == "better" else found
         if doubt := self._doubt(claim, effect, found.verdict == SUPPORTED):
@@ -187,13 +197,18 @@ class _Match:
             return Verdict(UNCLEAR, study.wording.withheld)
         if absent := {arm.name, rival.name} - study.design.arms.keys():
             return Verdict(UNCLEAR, f"{min(absent)} is not among the arms")
-        if len(seeds) < MIN_SEEDS:
-            reason = f"it takes {MIN_SEEDS} paired seeds, and the study has {len(seeds)}"
-            return Verdict(UNCLEAR, reason, more_seeds=MIN_SEEDS - len(seeds))
+        if (paired := len(arm.finals.keys() & rival.finals.keys())) < MIN_SEEDS:
+            reason = f"it takes {MIN_SEEDS} paired seeds, and the study has {paired}"
+            return Verdict(UNCLEAR, reason, more_seeds=MIN_SEEDS - paired)
         if rival.diverged:
             return Verdict(UNCLEAR, f"{rival.name} diverged, so it is no baseline")
         if arm.diverged:
             return Verdict(NOT_SUPPORTED, f"{len(arm.diverged)} of its runs diverged")
+        if arm.has_blown_up(rival):
+            return Verdict(NOT_SUPPORTED, f"its errors blew up, to {max(arm.errors.values()):.3g}")
+        if len(seeds) < MIN_SEEDS:
+            advice = "check that the training uses trial.seed"
+            return Verdict(UNCLEAR, f"{paired - len(seeds)} of its seeds are copies, so {advice}")
         drops = dict(arm.tuning.pick or ()).get("rate", 0) != 0
         if drops and all(arm.finals[s].metrics == rival.finals[s].metrics for s in seeds):
             advice = "check that the model uses the given dropout"
@@ -246,7 +261,11 @@ class _Match:
 
     @functools.cached_property
     def _seeds(self) -> list[int]:
-        return [seed for seed in self.arm.finals if seed in self.rival.finals]
+        own, theirs = self.arm.finals, self.rival.finals
+        firsts: dict[Any, int] = {}
+        for seed in filter(theirs.__contains__, own):
+            firsts.setdefault((_scores(own[seed]), _scores(theirs[seed])), seed)
+        return list(firsts.values())
 
     @functools.cached_property
     def _gains(self) -> list[float]:
@@ -254,7 +273,7 @@ class _Match:
         return relative_gains(own, theirs)
 
     @functools.cached_property
-    def _curves(self) -> list[tuple[Curve, Curve]]:
+    def _curves(self) -> list[tuple[ErrorCurve, ErrorCurve]]:
         own, theirs = self.arm.finals, self.rival.finals
         return [(_curve_of(own[seed]), _curve_of(theirs[seed])) for seed in self._seeds]
 
@@ -311,9 +330,15 @@ def _scored_by(metric: str, run: Result) -> Result:
     return replace(run, request=replace(run.request, metrics=metrics))
 
 
-def _curve_of(run: Result) -> Curve:
+def _scores(run: Result) -> str:
+    """What tells a run from a copy. Other metrics may not, since a time differs in a copy too."""
+    losses = [line[name] for line in run.metrics for name in line if name.endswith("loss")]
+    return repr((run.errors, losses))
+
+
+def _curve_of(run: Result) -> ErrorCurve:
     steps = [line["step"] for line in run.metrics]
-    return Curve(steps, run.errors, run.steps, run.diverged, run.request.metrics.cut_step)
+    return ErrorCurve(steps, run.errors, run.steps, run.diverged, run.request.metrics.cut_step)
 
 
 def _is_numeric(values: list[Any]) -> bool:

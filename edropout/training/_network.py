@@ -12,16 +12,17 @@ import optax
 from jax import Array, lax
 
 from edropout import theory
-from edropout._arms import NETWORK_ARMS, Arm, ArmDropout, DropoutFunction
+from edropout._arms import Arm, ArmDropout
 from edropout._core import optimal_probabilities
 from edropout._errors import InputError
 from edropout.data import ImageData, Split, split_indices
 from edropout.networks import TABLES, Network
-from edropout.runs import NOISE, PROBABILITIES, SILENT, Line
+from edropout.runs import DATA_PART, NOISE, PROBABILITIES, SILENT, Line
 from edropout.training._layout import LAYOUTS, Layout, devices_for
+from edropout.training._make_train import _contents, _sha256
 from edropout.training._models import LinenModel
 from edropout.training._settings import SCHEDULES, Settings, layerwise
-from edropout.training._step import Constants, Learner
+from edropout.training._step import Constants, Flat, Inputs, Learner
 from edropout.training._trainer import Problem
 
 _QUANTILES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
@@ -29,12 +30,8 @@ _RESIZED_AT_ONCE = 256
 
 
 def network_problem(
-    settings: Settings,
-    data: ImageData,
-    devices: Sequence[Any] | None = None,
-    function: DropoutFunction | None = None,
+    settings: Settings, data: ImageData, devices: Sequence[Any] | None = None
 ) -> Problem:
-    """A researcher's own `function` takes the place of the settings' arm."""
     settings = settings.on_this_device()
     images = select_images(data, settings)
     layout = LAYOUTS[settings.parallel](tuple(devices or devices_for(settings.batch_size)))
@@ -43,7 +40,7 @@ def network_problem(
         settings, seed=0, learning_rate=1.0, steps=1, cut_at=1.0, validation=0.0, evaluations=1
     )
     return Problem(
-        network_learner(general, data.classes, layout, function),
+        network_learner(general, data.classes, layout),
         images.train,
         images.scored,
         settings.seed,
@@ -56,7 +53,7 @@ def network_problem(
             "steps": np.int32(settings.steps),
         },
         prefix=f"{images.scored_name}_",
-        describe=functools.partial(_describe_dropout, settings, function),
+        describe=functools.partial(_describe_dropout, settings),
         kept={
             "classes": data.classes,
             "class_names": data.class_names,
@@ -66,10 +63,8 @@ def network_problem(
 
 
 @functools.lru_cache(maxsize=16)
-def network_learner(
-    settings: Settings, classes: int, layout: Layout, function: DropoutFunction | None = None
-) -> Learner:
-    network = build_network(settings, classes, layout.axis_name, function)
+def network_learner(settings: Settings, classes: int, layout: Layout) -> Learner:
+    network = build_network(settings, classes, layout.axis_name)
     side = network.table.side
     decays = settings.decays
 
@@ -91,14 +86,35 @@ def network_learner(
     return Learner(lambda constants: model, optimizer, settings.batch_size, layout, prepare=prepare)
 
 
-def build_network(
-    settings: Settings,
-    classes: int,
-    axis_name: str | None = None,
-    function: DropoutFunction | None = None,
-) -> Network:
-    """The settings' table with its arm's dropout, or with a researcher's own `function`."""
-    dropout = ArmDropout(function or NETWORK_ARMS[settings.dropout], settings.rate)
+def network_hashes(settings: Settings, data: ImageData) -> dict[str, str]:
+    """Of the programs that would run, and of the images as they would get them."""
+    problem = network_problem(replace(settings, parallel="jit"), data)
+    learner, (x, y) = problem.learner, problem.train
+    rows = learner.layout.to_devices(np.zeros(learner.batch_size, np.int32))
+    arrays, tree = jax.tree.flatten((Inputs(Flat.of(x), y, jnp.int32(0), problem.constants), rows))
+    # Placed as a run places them, so that it need not trace its programs again.
+    shapes = (jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=rows.sharding) for a in arrays)
+    images = _sha256((problem.train, problem.scored, problem.constants["means"]))
+    return _program_hashes(learner, tree, *shapes) | {DATA_PART: images}
+
+
+@functools.lru_cache(maxsize=32)
+def _program_hashes(learner: Learner, tree: Any, *shapes: Any) -> dict[str, str]:
+    programs, (inputs, rows) = learner.programs, jax.tree.unflatten(tree, shapes)
+    state = programs.initial_state.eval_shape(inputs)  # type: ignore[attr-defined]
+    parts = {
+        "the starting weights": _contents(learner.starting_weights, inputs),
+        "the training step": _contents(programs.step, state, inputs, rows),
+        "the scoring": _contents(programs.score, state, inputs, rows),
+    }
+    if not all(parts.values()):
+        raise InputError("The dropout calls back into Python, where no edit shows. Use only JAX.")
+    return {name: _sha256(part) for name, part in parts.items()}
+
+
+def build_network(settings: Settings, classes: int, axis_name: str | None = None) -> Network:
+    """The settings' table with its arm's dropout."""
+    dropout = ArmDropout(settings.method, settings.rate)
     layer = functools.partial(dropout.linen, smoothing=settings.smoothing, axis_name=axis_name)
     if isinstance(dropout.method, Arm) and dropout.method.unscaled:
         layer = functools.partial(_unscaled, layer, settings.rate)
@@ -120,12 +136,10 @@ def _unscaled(layer: Callable[..., Any], rate: float, name: str) -> Callable[...
     return lambda x, deterministic: (1 - rate) * module(x, deterministic=deterministic)
 
 
-def _describe_dropout(
-    settings: Settings, function: DropoutFunction | None, moments: np.ndarray
-) -> Line:
+def _describe_dropout(settings: Settings, moments: np.ndarray) -> Line:
     """The arm's noise, the share of silent units, and quantiles of `d p_i`, given the moments."""
-    arm, silent = NETWORK_ARMS[settings.dropout], float(np.mean(moments == 0))
-    if function:  # no formula gives its noise or its probabilities
+    arm, silent = settings.method, float(np.mean(moments == 0))
+    if not isinstance(arm, Arm):  # no formula gives a function's noise or probabilities
         return {SILENT.key: silent}
     smoothing = arm.smoothing_for(settings.smoothing)
     noise = 1.0

@@ -10,7 +10,7 @@ import optax
 from flax import traverse_util
 from jax import Array
 
-from edropout._arms import LINEAR_ARMS, NETWORK_ARMS
+from edropout._arms import LINEAR_ARMS, NETWORK_ARMS, DropoutFunction, Method
 from edropout._environment import has_fast_bfloat16
 from edropout._errors import InputError
 from edropout.data import IMAGE_SOURCES
@@ -62,7 +62,9 @@ class Settings:
     dataset: str = setting(
         "mnist", "text", f"{', '.join(IMAGE_SOURCES)}, tfds:NAME, or the path of your own images."
     )
-    dropout: str = setting("evolutional", "", "The arm.", words=NETWORK_ARMS)
+    dropout: str | DropoutFunction = setting(  # noqa: RUF009
+        "evolutional", "", "The arm.", words=NETWORK_ARMS
+    )
     rate: float = setting(
         0.5, "below-one", "The dropout rate; multinomial arms make (1 - rate) d draws."
     )
@@ -109,6 +111,9 @@ class Settings:
     parallel: str = setting("jit", "", "How to use several devices.", words=("jit", "pmap"))
 
     def __post_init__(self) -> None:
+        if callable(self.dropout):  # a researcher's own, which fits wherever standard dropout does
+            replace(self, dropout="standard")
+            return
         check_settings(self)
         side = TABLES[self.network].side
         if not side <= self.image_size <= 2 * side:
@@ -123,6 +128,10 @@ class Settings:
                 f"The {self.network} network has no batch-norm layers for the arm "
                 f"{self.dropout!r}. Use the batchnorm recipe, or another arm."
             )
+
+    @property
+    def method(self) -> Method:
+        return self.dropout if callable(self.dropout) else NETWORK_ARMS[self.dropout]
 
     @property
     def decays(self) -> dict[str, float]:

@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -17,16 +19,18 @@ from edropout._errors import InputError
 from edropout.data import ImageData, SparseData, load_images, split_indices
 from edropout.runs import (
     CHECKPOINT_SECONDS,
+    DATA_PART,
     NOISE,
     PROBABILITIES,
     SILENT,
     Identity,
     Line,
     Metrics,
+    OurTask,
     Result,
     RunFolder,
-    Task,
     Trial,
+    code_of,
     defaults_of,
     execute,
     request_of,
@@ -36,9 +40,9 @@ from edropout.runs import (
 )
 from edropout.training._layout import from_first
 from edropout.training._loop import OnStep, run
-from edropout.training._network import network_problem
+from edropout.training._network import network_hashes, network_problem
 from edropout.training._settings import LinearSettings, Settings
-from edropout.training._trainer import Problem, Trainer
+from edropout.training._trainer import Trainer
 
 _Settings = TypeVar("_Settings", bound=Any)
 _Data = TypeVar("_Data", ImageData, SparseData)
@@ -47,7 +51,7 @@ _Rows = tuple[Any, np.ndarray]
 _SET_BY_EACH_TRIAL = ("dropout", "learning_rate", "seed")
 
 
-class BuiltinTask(Task, Generic[_Settings, _Data]):
+class BuiltinTask(OurTask, Generic[_Settings, _Data]):
     """Its runs store complete settings, so a study's run and a lone one are interchangeable.
 
     `labels` join the identity's settings, and name the study that it is for.
@@ -67,16 +71,11 @@ class BuiltinTask(Task, Generic[_Settings, _Data]):
         )
 
     def settings_of(self, trial: Trial) -> Mapping[str, Any]:
-        own_name = {} if isinstance(trial.dropout.method, Arm) else {"dropout": trial.arm}
-        return vars(self.settings_for(trial)) | own_name
-
-    def program_hashes(self, trial: Trial) -> Mapping[str, str]:
-        """No hash is needed: the settings and the data identify a run."""
-        return {}
+        settings = vars(self.settings_for(trial))
+        return settings | {"dropout": trial.arm} if callable(settings["dropout"]) else settings
 
     def settings_for(self, trial: Trial) -> _Settings:
-        """A researcher's own function acts where standard dropout would."""
-        arm = method.name if isinstance(method := trial.dropout.method, Arm) else "standard"
+        arm = method.name if isinstance(method := trial.dropout.method, Arm) else method
         changes = {**trial.settings, "dropout": arm, "seed": trial.seed}
         changes["rate"] = trial.dropout.rate if trial.dropout.has_rate else self.settings.rate
         if trial.split == "test":
@@ -99,10 +98,6 @@ def _ignore(step: int, line: Line | None) -> None:
     pass
 
 
-def _reporting_to(on_step: OnStep, label: str, steps: int) -> Any:
-    return contextlib.nullcontext(on_step)
-
-
 class NetworkTask(BuiltinTask[Settings, ImageData]):
     """A network on images. An interrupted run resumes from its last checkpoint."""
 
@@ -118,16 +113,17 @@ class NetworkTask(BuiltinTask[Settings, ImageData]):
         checkpoint_seconds: float = CHECKPOINT_SECONDS,
     ) -> None:
         super().__init__(settings, data, labels)
-        self.watch = watch or functools.partial(_reporting_to, _ignore)
-        self.checkpoint_seconds = checkpoint_seconds
+        self.watch, self.checkpoint_seconds = watch, checkpoint_seconds
         self.metrics = _network_metrics(settings)
+        self._hashes: dict[Settings, Mapping[str, str]] = {}
 
     def metrics_of(self, trial: Trial) -> Metrics:
         return _network_metrics(self.settings_for(trial))
 
     def __call__(self, trial: Trial) -> Iterator[Line]:
-        problem = self._problem(trial)
-        with self.watch(str(trial), problem.steps) as on_step:
+        problem = network_problem(self.settings_for(trial), self.data)
+        watch = self.watch or (lambda *_: contextlib.nullcontext(_ignore))
+        with watch(str(trial), problem.steps) as on_step:
             yield from run(
                 Trainer(problem),
                 trial.folder,
@@ -136,9 +132,11 @@ class NetworkTask(BuiltinTask[Settings, ImageData]):
                 checkpoint_seconds=self.checkpoint_seconds,
             )
 
-    def _problem(self, trial: Trial) -> Problem:
-        function = None if isinstance(method := trial.dropout.method, Arm) else method
-        return network_problem(self.settings_for(trial), self.data, function=function)
+    def program_hashes(self, trial: Trial) -> Mapping[str, str]:
+        settings = replace(self.settings_for(trial), seed=0, learning_rate=1.0)
+        if settings not in self._hashes:
+            self._hashes[settings] = network_hashes(settings, self.data)
+        return self._hashes[settings]
 
 
 def _network_metrics(settings: Settings) -> Metrics:
@@ -166,14 +164,15 @@ def train_network(
 ) -> Result | None:
     """Run or resume one network. Processes other than the first return None."""
     settings = settings.on_this_device(from_first(lambda: stored_setting(out, "dtype")))
-    watch = functools.partial(_reporting_to, on_step)
-    task = NetworkTask(settings, data, watch=watch, checkpoint_seconds=checkpoint_seconds)
+    task = NetworkTask(settings, data, checkpoint_seconds=checkpoint_seconds)
+    task.watch = lambda *_: contextlib.nullcontext(on_step)
     trial, folder = task.lone_trial(out), RunFolder(out)
     if jax.process_count() > 1 or not folder.started:
         network_problem(settings, data)  # first, so that unusable settings leave no folder behind
 
     def is_finished() -> bool:
         with folder.claim(request_of(task, trial)):
+            folder.admit(code_of(task, trial, None))
             return folder.result() is not None
 
     # The other processes must learn of a refusal, or they would wait for the first for ever.
@@ -194,6 +193,17 @@ class LinearTask(BuiltinTask[LinearSettings, SparseData]):
     def __call__(self, trial: Trial) -> Iterator[Line]:
         settings = self.settings_for(trial)
         return run_linear(settings, *split_rows(settings, self.data), trial.folder, trial.facts)
+
+    def program_hashes(self, trial: Trial) -> Mapping[str, str]:
+        parts = {"the linear model": _linear_source(), "the arm": repr(trial.dropout.method)}
+        return parts | {DATA_PART: self.data.provenance["sha256"]}
+
+
+@functools.cache  # the code that is running was loaded once
+def _linear_source() -> str:
+    """A hash of the source, because NumPy leaves no program to trace."""
+    files = sorted(Path(linear.__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 
 def train_linear(settings: LinearSettings, data: SparseData, out: Path) -> Result:

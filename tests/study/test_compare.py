@@ -103,7 +103,7 @@ def test_an_edge_extends_the_grid(name, values, best, tried):
 def test_an_edge_of_any_name_leaves_a_win_from_elsewhere_in_doubt():
     def train(trial):
         best = 100 if trial.arm == "standard" else 0.01
-        return falling(0.1 + abs(math.log10(trial.settings["eta"] / best)) / 50)
+        return falling(0.1 + abs(math.log10(trial.settings["eta"] / best)) / 50 + trial.seed / 1e6)
 
     report = compare(train, arms=TWO, grid={"eta": (0.001, 0.01, 0.1)})
     assert report.rows()[1]["outcome"] == "unclear"
@@ -118,7 +118,9 @@ def test_an_arm_with_a_rate_of_its_own_has_its_verdict_printed():
 
 def test_an_edge_that_cannot_be_extended_is_flagged():
     def train(trial):
-        return falling(1 / sum(trial.settings.values()) + (trial.arm == "standard"))
+        return falling(
+            1 / sum(trial.settings.values()) + (trial.arm == "standard") + trial.seed / 1e6
+        )
 
     report = compare(train, arms=TWO, grid={"momentum": (0.9, 0.99)})
     assert (report.rows()[0]["momentum"], report.rows()[0]["at_edge"]) == (0.99, "momentum")
@@ -186,7 +188,7 @@ def test_when_all_diverge_smaller_steps_are_tried():
         ({}, lambda trial: list(plain(trial))[-2:], "5 evaluations"),
         (
             {},
-            lambda trial: [{"step": t, "error": 0.1, "arm": trial.arm} for t in range(6)],
+            lambda trial: [{"step": t, "error": 0.1, "loss": noise(trial)} for t in range(6)],
             "evaluate sooner",
         ),
     ],
@@ -202,6 +204,7 @@ def test_the_users_own_arms():
         yield {
             "step": 1,
             "error": trial.dropout(jax.random.key(0), jnp.ones(())) if trial.arm == "mine" else 1,
+            "loss": trial.seed,
         }
 
     arms = {"plain": "standard", "mine": lambda key, x, rate: x * rate}
@@ -249,6 +252,12 @@ def test_a_malformed_run_names_its_trial(lines, message):
         ({"claims": {"cheaper": 0}}, "'faster'"),
         ({"extend_grid": ["width"]}, "no numeric setting"),
         ({"executor": 4}, "submit method"),
+        ({"baseline": "standrad"}, "baseline is 'standrad', but the arms are: none, standard"),
+        ({"baseline": ["none"], "arms": ["none"]}, "baseline is"),
+        ({"arms": {"plain": "standard", "mine": "uniform"}}, "baseline is 'standard'"),
+        ({"arms": {"standard": "standard", "mine": lambda key, x: x}}, r"\(key, x, rate\)"),
+        ({"on_run": lambda result: None}, r"function of \(trial, result\)"),
+        ({"on_run": True}, "on_run must"),
     ],
 )
 def test_bad_arguments_are_refused_before_any_run(options, message):

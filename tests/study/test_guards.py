@@ -7,7 +7,7 @@ import pytest
 
 from edropout import InputError
 from edropout.runs import _code
-from edropout.study import Identity, Metrics, Task, Trial, TrialError, compare
+from edropout.study import Identity, Metrics, Task, Trial, TrialError, compare, write_report
 from tests.study.made_up import GRID, TWO, plain
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -227,20 +227,14 @@ def writing_first(train):
     return write
 
 
-def test_an_interrupted_runs_checkpoint_counts_as_work(runs):
-    with pytest.raises(KeyboardInterrupt):
-        runs(Seen(train=writing_first(interrupted)))
-    with pytest.raises(InputError, match="a change in the model"):
-        runs(Seen("b"))
-
-
+@pytest.mark.parametrize("train", [failing, interrupted])
 @pytest.mark.parametrize(
     ("mended", "home"),
     [(Seen(), "final"), (Seen("b"), "failed-*/final"), (plain, "failed-*/final")],
 )
-def test_what_a_failed_first_call_wrote_is_kept_and_blocks_nothing(runs, tmp_path, mended, home):
-    with pytest.raises(TrialError):
-        runs(Seen(train=writing_first(failing)))
+def test_an_unfinished_first_run_is_kept_and_blocks_nothing(runs, tmp_path, train, mended, home):
+    with pytest.raises((TrialError, KeyboardInterrupt)):
+        runs(Seen(train=writing_first(train)))
     assert runs(mended) == 4
     (kept,) = tmp_path.rglob("weights")
     assert kept.match(f"{tmp_path}/{home}/standard/seed-0/weights")
@@ -267,3 +261,54 @@ def test_no_version_makes_one_metric_of_two(runs):
     runs(before, version=1)
     with pytest.raises(InputError, match="metric was 'squared error', now 'error rate'"):
         runs(now, version=1)
+
+
+def with_data(model, data=lambda trial: "a"):
+    task = Seen()
+    task.program_hashes = lambda trial: {"the model": model(trial), "the data": data(trial)}
+    return task
+
+
+@pytest.mark.parametrize(
+    ("here", "elsewhere", "message"),
+    [
+        ((plain, 1), (plain, 2), "version was 2, now 1"),
+        ((with_data(lambda _: "a"), None), (with_data(lambda _: "b"), None), "change in the model"),
+    ],
+)
+def test_a_report_refuses_the_merged_folder_that_compare_refuses(
+    runs, tmp_path, here, elsewhere, message
+):
+    other, out = tmp_path / "other", tmp_path / "out"
+    runs(here[0], version=here[1], out=out)
+    runs(elsewhere[0], version=elsewhere[1], seeds=[2], out=other)
+    shutil.copytree(other / "final", out / "final", dirs_exist_ok=True)
+    for read in (lambda: write_report(out), lambda: runs(here[0], version=here[1], out=out)):
+        with pytest.raises(InputError, match=message):
+            read()
+
+
+def test_a_program_may_follow_its_seeds_data(runs, tmp_path):
+    assert runs(with_data(str, str)) == 4
+    assert len(write_report(tmp_path).study.results) == 4
+
+
+@pytest.mark.parametrize("has_a_folder", [True, False])
+@pytest.mark.parametrize(
+    "is_faulty",
+    [
+        lambda trial: (trial.arm, trial.settings["learning_rate"]) == ("evolutional", 1),
+        lambda trial: trial.split == "test",
+    ],
+)
+def test_a_late_trial_that_cannot_be_traced_fails_before_any_run(tmp_path, has_a_folder, is_faulty):
+    task = Seen(lambda trial: str(1 / (not is_faulty(trial))), train=failing)
+    with pytest.raises(TrialError, match="ZeroDivision"):
+        compare(task, arms=TWO, grid=GRID, out=tmp_path if has_a_folder else None)
+
+
+def test_a_baseline_may_be_an_arm_that_the_folder_has(runs):
+    runs(plain, version=1, arms={"usual": "standard"})
+    assert runs(plain, version=1, arms=["none", "uniform"], baseline="usual") == 4
+    with pytest.raises(InputError, match="baseline is 'usaul'"):
+        runs(failing, version=1, baseline="usaul")

@@ -1,11 +1,13 @@
 """The answer that a report gives, and what it shows meanwhile."""
 
+import math
 import re
 import threading
+import time
 
 import pytest
 
-from edropout.study import Metrics, Task, Wording, _execution, compare, judge
+from edropout.study import Metrics, Task, Wording, _execution, compare, judge, write_report
 from experiments.error_rates import noisy_tuning, share_supported
 from tests.study.made_up import GRID, falling, plain
 
@@ -18,7 +20,7 @@ def with_gains(gains, test_share=0.0):
 
         def __call__(self, trial):
             gain = gains[trial.seed % len(gains)] if trial.arm != "standard" else 0
-            yield {"step": 1, "error": 0.2 * (1 - gain)}
+            yield {"step": 1, "error": 0.2 * (1 - gain), "loss": trial.seed}
 
     return Known()
 
@@ -71,7 +73,7 @@ def test_a_stated_claim_is_judged_by_the_interval(claim, threshold, verdict):
 def test_any_arm_can_be_judged_against_any_other_by_any_metric():
     def train(trial):
         error = {"none": 0.4, "standard": 0.3, "gaussian": 0.2}[trial.arm]
-        yield {"step": 1, "error": error, "fit": 1 - error}
+        yield {"step": 1, "error": error, "fit": 1 - error, "loss": trial.seed}
 
     study = compare(train, arms=("none", *TWO)).study
     found = judge(study, "gaussian", "none", "better", 0.4)
@@ -120,6 +122,68 @@ def test_a_model_that_ignores_its_dropout_is_no_tie():
     report = compare(lambda trial: falling(0.3 + trial.seed / 100), arms=TWO)
     assert report.rows()[1]["outcome"] == "unclear"
     assert "check that the model uses the given dropout" in str(report)
+
+
+def test_a_loop_that_ignores_its_seed_has_no_outcome():
+    def train(trial):
+        yield {"step": 1, "error": 0.2 + (trial.arm == "gaussian"), "at": time.time()}
+
+    report = compare(train, arms=TWO, claims={"better": 0})
+    assert (report.rows()[1]["outcome"], report.rows()[1]["gain_low"]) == ("unclear", None)
+    assert report.verdicts == {"gaussian": {"better": "unclear"}}
+    assert "4 of its seeds are copies, so check that the training uses trial.seed" in str(report)
+
+
+def test_copies_of_a_run_do_not_narrow_the_interval():
+    def train(trial):
+        yield {"step": 1, "error": 0.2 - (trial.arm != "standard") * (trial.seed % 3) ** 2 / 100}
+
+    three, thirty = (compare(train, arms=TWO, seeds=seeds) for seeds in (3, 30))
+    assert thirty.arms["gaussian"].outcome == three.arms["gaussian"].outcome
+    assert thirty.rows()[1]["outcome"] == "unclear"
+    assert "gain rests on the 3 seeds" in str(thirty)
+
+
+def with_errors(arm, errors):
+    def train(trial):
+        error = errors[trial.seed] if trial.arm == arm else 0.2 + trial.seed / 100
+        yield {"step": 1, "error": error, "train_loss": error}
+
+    return train
+
+
+@pytest.mark.parametrize(
+    ("errors", "outcome"),
+    [
+        ((1e5, 1e11, 1e17), "worse"),
+        ((3, 20, 150), "worse"),
+        ((0.1, 0.1, 1e9), "worse"),
+        ((1e90, 1e95, 1e99), "worse"),
+        ((1e200, 1e203, 1.7e308), "worse"),
+        ((0.1, 0.1, 10**400), "worse"),
+        ((0.1, 0.1, 0.9), "unclear"),
+    ],
+)
+@pytest.mark.usefixtures("no_plots")
+def test_an_arm_that_blew_up_is_worse(tmp_path, errors, outcome):
+    report = compare(with_errors("gaussian", errors), arms=TWO, seeds=3, out=tmp_path)
+    assert report.rows()[1]["outcome"] == outcome
+    assert max(map(len, str(report).split())) < 20
+
+
+def test_a_baseline_that_blew_up_is_never_advised():
+    answers = compare(with_errors("standard", (1e5, 1e11, 1e17)), arms=TWO, seeds=3).section.answers
+    assert answers[0] == "This study cannot say which dropout to use."
+    assert "standard blew up" in answers[1]
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_huge_error_that_an_older_release_stored_counts_as_diverged(tmp_path, monkeypatch):
+    with monkeypatch.context() as then:
+        then.setattr("edropout.runs._task.LARGEST", math.inf)
+        then.setattr("edropout.study._compare.write_report", lambda *_, **__: None)
+        compare(with_errors("gaussian", [1e200]), arms=TWO, seeds=1, out=tmp_path)
+    assert write_report(tmp_path).rows()[1]["diverged"] == 1
 
 
 def test_repeats_and_checks_keep_noisy_tuning_from_false_wins():

@@ -18,7 +18,6 @@ from edropout.study import (
     Report,
     Section,
     Study,
-    Table,
     as_markdown,
     claim_collection,
     compare,
@@ -26,6 +25,7 @@ from edropout.study import (
     write_collection,
     write_report,
 )
+from edropout.study._formats import TextTable
 from tests.study.made_up import GRID, plain
 
 NAME = "=../<b>$\\x$|[a](b)中"
@@ -77,7 +77,7 @@ def python_markdown(text):
 )
 def test_markdown_shows_text_as_it_was_written(render, text):
     page = render(
-        as_markdown(Section(text, [text], [text], [Table(text, [text], [[text]])], []), [])
+        as_markdown(Section(text, [text], [text], [TextTable(text, [text], [[text]])], []), [])
     )
     shown = [html.unescape(part) for part in re.split("<[^>]*>", page) if part.strip()]
     assert shown == [text] * 6 + ["Notes"]

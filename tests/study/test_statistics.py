@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from edropout.study._statistics import (
-    Curve,
+    ErrorCurve,
     Interval,
     Saving,
     interval,
@@ -19,7 +19,7 @@ from edropout.study._verdicts import verdict_of_interval
 
 def run(*errors, diverged=False):
     steps = range(10, 10 * len(errors) + 1, 10)
-    return Curve(steps, errors, steps[-1], diverged)
+    return ErrorCurve(steps, errors, steps[-1], diverged)
 
 
 def test_the_seeds_that_would_settle_it_match_scipy():

@@ -34,6 +34,13 @@ def test_a_report_explains_what_the_task_declares_and_nothing_else(tmp_path):
     assert "noise" not in text.lower()
 
 
+def test_what_would_break_the_report_is_refused_where_it_is_declared():
+    with pytest.raises(InputError, match="must list Column"):
+        Metrics(columns=("loss",))
+    with pytest.raises(InputError, match="must list sentences"):
+        Wording(notes="It is daily.")
+
+
 def test_a_class_that_forgot_to_subclass_is_told_so():
     class Forgetful:
         metrics = Metrics("loss")
@@ -115,7 +122,8 @@ def test_an_arm_is_not_faster_for_an_earlier_cut():
         def __call__(self, trial):
             steps = trial.settings["steps"]
             for step in range(10, steps + 1, 10):
-                yield {"step": step, "error": 0.3 if step > steps - 30 else 0.9 - step / 1000}
+                error = 0.3 if step > steps - 30 else 0.9 - step / 1000
+                yield {"step": step, "error": error, "loss": trial.seed}
 
     lengths = {"standard": {"steps": 400}, "evolutional": {"steps": 100}}
     report = compare(Cut(), arm_settings=lengths, claims={"faster": 0.5}, **SMALL)
