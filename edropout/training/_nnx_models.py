@@ -71,7 +71,8 @@ class BuiltNnx:
         model = nnx.clone(model)  # so that training the original meanwhile changes no run
         _fix_rates(model)
         _reseed(model, Keys.of(jax.random.key(0)))  # so that its past use changes no hash
-        self.graph, self.streams, others = nnx.split(model, nnx.RngState, ...)  # type: ignore[misc]
+        parts: Any = nnx.split(model, nnx.RngState, ...)
+        self.graph, self.streams, others = parts
         self.weights, self.structure = jax.tree.flatten(others)
 
     def with_moments(self, dropout: ArmDropout, x: Any) -> ArmDropout:
