@@ -1,7 +1,6 @@
 """Test and time edropout on this machine's accelerator, and write one record of it.
 
-Everything runs in this process. So a notebook that holds the TPU can run it from a clone, with
-`%run -m experiments.check_device`.
+Everything runs in this process. So a notebook that holds the TPU can call `main([])`.
 """
 
 import argparse
@@ -59,9 +58,8 @@ def require_device(on_cpu: bool) -> None:
         jax.devices("cpu")  # the networks are compared with it
     except RuntimeError as error:
         sys.exit(
-            f"JAX cannot start: {error}\nIf a notebook holds the TPU, run "
-            "`%run -m experiments.check_device` in one of its cells. If JAX_PLATFORMS is set, "
-            "it must end with cpu."
+            f"JAX cannot start: {error}\nIf a notebook holds the TPU, copy the cell for this check "
+            "from experiments/colab.ipynb. If JAX_PLATFORMS is set, it must end with cpu."
         )
     if platform == "cpu" and not on_cpu:
         sys.exit(
@@ -97,7 +95,7 @@ def time_layers(quick: bool) -> list[dict[str, Any]]:
 def time_table_4() -> dict[str, Any]:
     dtype = RECIPES["cifar100"].on_this_device().dtype
     ms = 1e3 * seconds_per_step("cifar100", dtype=dtype)
-    print(f"A training step of Table 4's network takes {ms:.3g} ms, in {dtype}.")
+    print(f"A training step of Table 4's network takes {ms:.2f} ms, in {dtype}.")
     return {"ms": ms, "dtype": dtype}
 
 

@@ -24,13 +24,20 @@ def test_the_notebook_quotes_the_runs_as_published():
     assert re.findall(r", at .* \| ([\d.]+) \| (\d+) \| (.*%) \|", text) == recorded
 
 
+def test_the_stored_notebook_shows_its_figures_and_no_folder_of_whoever_ran_it():
+    notebook = nbformat.read(ROOT / "experiments/colab.ipynb", as_version=4)
+    outputs = {cell.id: json.dumps(cell.get("outputs")) for cell in notebook.cells}
+    assert all('"image/png"' in outputs[name] for name in ("masks", "noise", "cifar"))
+    assert not re.findall(r"""[\s"'](/\w+/\S+)""", " ".join(outputs.values()))
+
+
 @pytest.mark.filterwarnings("ignore:Jupyter is migrating its paths:DeprecationWarning")
 def test_the_notebook_runs_beside_a_clone(tmp_path):
     clone = tmp_path / "edropout"
     shutil.copytree(ROOT / RECORD, clone / RECORD)
     shutil.copy(ROOT / "pyproject.toml", clone)
     write_cifar100(tmp_path / "drive/data", train=16, test=8)
-    options = ["--quick", "--steps", "2", "--batch-size", "8"]
+    options = ["--quick", "--steps", "2", "--batch-size", "8", "--dtype", "bfloat16"]
     notebook = nbformat.read(ROOT / "experiments/colab.ipynb", as_version=4)
     cells = {cell.id: cell for cell in notebook.cells}
     cells["parameters"].source += f"""
@@ -50,3 +57,4 @@ FULL_STUDY, OUT, OPTIONS = True, "drive", {[*options, "--arms", "standard"]!r}""
     summary = json.loads((tmp_path / "drive/as-published/cifar100-quick/summary.json").read_text())
     assert summary["arms"]["standard"]["seeds"] == [0]
     assert summary["data"]["train_size"] == 16
+    assert "computed in bfloat16" in "".join(out.get("text", "") for out in cells["full"].outputs)

@@ -38,7 +38,9 @@ def run_cell(tmp_path, monkeypatch):
             calls.append([name, *shlex.split(line.format(**names))])
 
         names = {"get_ipython": lambda: SimpleNamespace(run_line_magic=magic)}
-        colab = SimpleNamespace(files=SimpleNamespace(upload=lambda: {upload: b""}))
+        colab = SimpleNamespace(
+            files=SimpleNamespace(upload=lambda: {upload: b""} if upload else {})
+        )
         library = [path for path in sys.path if path.startswith(sys.base_prefix)]
         library = [path for path in library if not path.endswith("-packages")]
         with monkeypatch.context() as patch:
@@ -52,7 +54,8 @@ def run_cell(tmp_path, monkeypatch):
 
 
 def pip_call(clone):
-    return ["pip", "install", "--quiet", str(clone), "jax==0.7.2", "jaxlib==0.7.2", "numpy==2.1.3"]
+    pins = ["jax==0.7.2", "jaxlib==0.7.2", "numpy==2.1.3"]
+    return ["pip", "install", "--quiet", f"{clone}[check-device]", *pins]
 
 
 @pytest.mark.parametrize("working_folder", [".", "edropout", "edropout/experiments"])
@@ -69,3 +72,9 @@ def test_a_zip_is_asked_for_and_installed_once(tmp_path, run_cell, top):
     clone = content / "edropout" / top
     assert run_cell(content, upload=archive) == (clone, [pip_call(clone)])
     assert run_cell(content, COLABS | {"edropout": "1"}) == (clone, [])
+
+
+def test_a_cancelled_upload_says_what_to_do(tmp_path, run_cell):
+    with pytest.raises(FileNotFoundError, match=r"No zip was uploaded\. Run this cell again"):
+        run_cell(tmp_path)
+    assert not (tmp_path / "edropout").exists()
