@@ -6,9 +6,11 @@ Everything runs in this process. So a notebook that holds the TPU can call `main
 import argparse
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from importlib import import_module
 from importlib.metadata import distributions
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -50,6 +52,20 @@ class Outcomes:
         self.failures[node.nodeid] = call.excinfo.exconly() if call.excinfo else ""
 
 
+class WithoutNnx:
+    """A pytest plugin for a jax that breaks NNX, which only unselected tests of the files use."""
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        with pytest.MonkeyPatch.context() as patch:
+            try:
+                import_module("flax.nnx")
+            except ImportError:
+                for name in ("flax.nnx", "edropout.nnx"):
+                    patch.setitem(sys.modules, name, ModuleType(name))
+            return (yield)
+
+
 def require_device(on_cpu: bool) -> None:
     if on_cpu:
         jax.config.update("jax_platforms", "cpu")
@@ -76,8 +92,8 @@ def run_tests(quick: bool) -> dict[str, Any]:
     options = ["--rootdir", str(ROOT), "--confcutdir", str(ROOT / "tests")]
     # A warning from the user's own libraries is no fault of the device.
     options += ["--override-ini", "filterwarnings=default", "--tb=short", "--quiet"]
-    selected = [f"{ROOT}/{line}" for line in SELECTION.read_text().splitlines()]
-    status = pytest.main([*options, *selected], [outcomes])
+    selected = [str(ROOT / line) for line in SELECTION.read_text().splitlines()]
+    status = pytest.main([*options, *selected], [outcomes, WithoutNnx()])
     if status == pytest.ExitCode.INTERRUPTED and not outcomes.failures:
         raise KeyboardInterrupt
     passed = status == pytest.ExitCode.OK

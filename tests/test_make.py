@@ -16,8 +16,8 @@ OPTIONS = {"QUICK": "1", "TORCH": "1", "DATA_DIR": "here", "OUT": "there", "ARGS
 
 
 def dry_run(line, **environment):
-    command = ["make", "--dry-run", "--always-make", "ACCELERATOR=cpu", *line.split()]
-    environment["PATH"] = os.environ["PATH"]
+    command = ["make", "--dry-run", "--always-make", *line.split()]
+    environment |= {"PATH": os.environ["PATH"], "ACCELERATOR": "cpu"}
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
 
@@ -55,3 +55,8 @@ def test_every_study_has_a_target():
 def test_pytorch_is_installed_only_on_request():
     assert "torch" not in dry_run("benchmark").stdout
     assert "benchmarks.networks --torch-python" in dry_run("benchmark TORCH=1").stdout
+
+
+def test_the_cpu_is_checked_only_if_it_is_named_on_the_command_line():
+    assert "--cpu" not in dry_run("check-device").stdout
+    assert "--cpu" in dry_run("check-device ACCELERATOR=cpu").stdout
