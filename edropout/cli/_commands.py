@@ -1,6 +1,7 @@
 """The commands."""
 
 import functools
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +16,6 @@ from edropout.cli._display import (
     say,
     show_answers,
     show_claims,
-    show_first_verdict,
     show_outlook,
     show_plan,
     show_reports,
@@ -177,7 +177,9 @@ def reproduce(
     tuned: Annotated[
         bool, typer.Option("--tuned", help="Run our study instead, which tunes every arm alike.")
     ] = False,
-    arms: Annotated[str | None, typer.Option(help="The arms to run, with commas.")] = None,
+    arms: Annotated[
+        str | None, typer.Option(help="The arms, with commas; all; or your own MODULE:FUNCTION.")
+    ] = None,
     seeds: Annotated[int | None, typer.Option(help="How many seeds to run, from 0.")] = None,
     seed: Annotated[
         int | None, typer.Option(help="Run this seed only, as one job of many.")
@@ -222,6 +224,8 @@ def reproduce(
     plan = find_study(study, quick=quick, tuned=tuned)
     parent = _RUNS if tuned else _RUNS / "as-published"
     out = out or parent / (f"{study}-quick" if quick else study)
+    if ":" in str(changes.get("arms")):
+        sys.path.append(str(Path.cwd()))  # for the user's module, here and in the workers
     plan = plan.changed(changes)
     if isinstance(settings := plan.settings, Settings):
         plan = plan.changed(options.fitting_evaluations(settings, changes, out))
@@ -308,9 +312,7 @@ def _run_study(
             if estimate_only:
                 continue
             # A lone network has a bar of its own.
-            reports[part.out] = part.run(
-                executor, show_result, show_first_verdict, progress=jobs > 1 or on_cpu
-            )
+            reports[part.out] = part.run(executor, show_result, progress=jobs > 1 or on_cpu)
     if out in reports:
         show_reports([reports[out]], reports[out].files)
     elif reports:

@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.console import Console
 
 from edropout._environment import describe_device
-from edropout.paper import Outlook, Plan, Reproduction
+from edropout.paper import Outlook, PaperPlan, Plan, Reproduction
 from edropout.runs import Line, Result
 from edropout.study import MIN_SEEDS, Report, Section, as_plain_text, duration, meter
 from edropout.training import OnStep
@@ -29,35 +29,29 @@ def show_plan(part: Reproduction) -> None:
     plan = part.plan
     say(f"Study {plan.name}, data {part.task.data.name}, folder {part.out}")
     lists: dict[str, Iterable[object]] = {"Arms": plan.arms}
-    if not plan.as_published:
+    if not isinstance(plan, PaperPlan):
         grid = part.design.grid
         lists |= {"Step sizes": grid["learning_rate"], "Rates": grid["rate"]}
     lists["Seeds"] = plan.seeds
     say(" ".join(f"{name}: {', '.join(map(str, values))}." for name, values in lists.items()))
+    if getattr(part.task.settings, "dtype", None) == "bfloat16":
+        say("These runs compute in bfloat16. Our records are float32, as --dtype float32 gives.")
 
 
 def show_outlook(outlook: Outlook, plan: Plan, *, on_cpu: bool) -> None:
     if not outlook.runs:
         return
-    first = outlook.seconds_to_verdict
-    say(
-        f"Runs to do: {outlook.runs}. They will take about {duration(outlook.seconds)} on "
-        f"{describe_device(on_cpu=on_cpu)}"
-        + (
-            f"; the first verdict comes after {duration(first)}."
-            if 0 < first < outlook.seconds
-            else "."
-        ),
-        "bold",
-    )
+    took, as_published = duration(outlook.seconds), isinstance(plan, PaperPlan)
+    device = describe_device(on_cpu=on_cpu)
+    say(f"Runs to do: {outlook.runs}. They will take about {took} on {device}.", "bold")
     more = f"adds up to {outlook.more} runs ({duration(outlook.more_seconds)})"
-    if outlook.more and plan.as_published:
+    if outlook.more and as_published:
         say(f"If the paper's rule picks other step sizes than the study's own, that {more}.")
     elif outlook.more:
         say(f"Repeating near-ties {more}, and a pick at an edge extends the grid.")
     if outlook.seconds > 3600:
         say(f"To shrink it: {', '.join(_ways_to_shrink(plan))}. With --quick it takes minutes.")
-        same_study = "" if plan.as_published else "--tuned "
+        same_study = "" if as_published else "--tuned "
         say(f'With make, flags go in ARGS, as in ARGS="{same_study}--quick".')
         say("Ctrl-C is safe: the same command resumes.")
 
@@ -69,7 +63,7 @@ def _ways_to_shrink(plan: Plan) -> Iterator[str]:
         yield f"--seeds {MIN_SEEDS}"
     elif len(plan.seeds) > 1:
         yield "--seeds 1 (which gives curves, but no verdict)"
-    if plan.as_published:
+    if isinstance(plan, PaperPlan):
         return
     yield "--learning-rates"
     if plan.repeat_ties:
@@ -113,11 +107,6 @@ def _scores(line: Line) -> str:
         "error": "error {:.4g}",
     }
     return ", ".join(form.format(line[name]) for name, form in forms.items() if name in line)
-
-
-def show_first_verdict(report: Report) -> None:
-    say(" ".join(report.section.answers), "bold")
-    say(f"The report so far is {report.files[0]}; the other arms follow.")
 
 
 def show_answers(reports: list[Report], files: list[Path]) -> None:

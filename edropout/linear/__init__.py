@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from edropout.linear._fit import Fit, fit
 from edropout.linear._model import LinearModel, load_model
-from edropout.linear._solver import LEARNING_RATES
+from edropout.linear._solver import LEARNING_RATES, PAPERS_LEARNING_RATES
 
 if TYPE_CHECKING:
     from edropout.linear._classifier import DropoutClassifier

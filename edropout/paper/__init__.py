@@ -10,9 +10,10 @@ from edropout.paper._demo import (
     perceptron_task,
     run_demo_task,
 )
-from edropout.paper._plans import PUBLISHED, RECIPES, Plan, find_recipe, find_study
+from edropout.paper._plans import PaperPlan, Plan
 from edropout.paper._reports import report_on
 from edropout.paper._reproduce import Outlook, Reproduction, reproductions
 from edropout.paper._rule import RULE_FOLDER
+from edropout.paper._studies import PUBLISHED, RECIPES, find_recipe, find_study
 
 __all__: list[str] = []

@@ -1,5 +1,6 @@
 """What a run of a study costs, from timing a little of it."""
 
+import math
 import statistics
 import tempfile
 import time
@@ -71,13 +72,14 @@ def _network_cost(task: NetworkTask, arm: str) -> Cost:
 
 def _linear_cost(task: LinearTask, arm: str) -> Cost:
     """Time one epoch. All arms share one compiled program, which this has then built."""
-    epochs, evaluations = task.settings.epochs, task.settings.evaluations
+    epochs = task.settings.steps / len(task.data.train.labels) or task.settings.epochs
     epoch = replace(
         task.settings,
         dropout=arm,
-        learning_rate="paper" if task.settings.learning_rate == "paper" else 0.01,
+        learning_rate=0.01,
         epochs=1,
-        evaluations=-(-evaluations // epochs),
+        steps=0,
+        evaluations=math.ceil(task.settings.evaluations / epochs),
     )
     parts = split_rows(epoch, task.data)
     tuning = epochs * min(

@@ -14,8 +14,7 @@ from edropout.study._figures import (
     new_figure,
 )
 from edropout.study._folder import StudyFolder, claim_collection
-from edropout.study._formats import Section, as_markdown, as_plain_text, table_of
-from edropout.study._formats import TextTable as Table
+from edropout.study._formats import Link, Section, as_markdown, as_plain_text, table_of
 from edropout.study._report import (
     Report,
     verdict_as_json,

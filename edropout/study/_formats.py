@@ -19,6 +19,16 @@ class TextTable:
     rows: list[list[str]]
 
 
+class Link(str):
+    """A table's cell that Markdown links to `target`, which is already quoted for a URL."""
+
+    target: str
+
+    def to(self, target: str) -> "Link":
+        self.target = target
+        return self
+
+
 @dataclass(frozen=True)
 class Section:
     """One study's report. It is read as the opening, answers, verdicts, tables and notes."""
@@ -110,4 +120,5 @@ def _escape(text: str) -> str:
     escaped = re.sub(r"([\\`*_\[\]#])", r"\\\1", " ".join(_printable(text).split()))
     # Not every Markdown takes a backslash before these. A lone @ mentions nobody.
     escaped = re.sub(r"[<>|&$~{]|@(?=\S)", lambda found: f"&#{ord(found[0])};", escaped)
-    return re.sub(r"^(\d*)([-+.)])(?= )", r"\1\\\2", escaped)  # nor may it start a list
+    escaped = re.sub(r"^(\d*)([-+.)])(?= )", r"\1\\\2", escaped)  # nor may it start a list
+    return f"[{escaped}]({text.target})" if isinstance(text, Link) else escaped

@@ -158,6 +158,7 @@ class LinearSettings:
     )
     smoothing: float = setting(0.0, "fraction", "The share of probability spread evenly.")
     epochs: int = setting(5, "count", "Passes over the training rows.")
+    steps: int = setting(0, "whole", "The number of training steps, in place of epochs.")
     intercept: bool = setting(False, "flag", "Fit an intercept, which is never dropped.")
     seed: int = setting(0, "whole", "Seeds the order and the masks.")
     learning_rate: float | str = setting(

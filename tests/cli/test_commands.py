@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from edropout.cli import _workers
 from edropout.cli._options import fitting_evaluations
 from edropout.paper import RECIPES
 from edropout.paper._cost import Cost
+from edropout.paper._curves import papers_curves
 from experiments.recording import RESULTS
 from tests.data.samples import write_mnist
 
@@ -124,9 +126,7 @@ def test_reproduce_linear_on_the_users_files(edropout, tmp_path):
     )
     assert "Runs to do: 20" in edropout(f"{command} --estimate")
     assert not (tmp_path / "runs").exists()
-    before, after = edropout(command).split("so far is")
-    assert "data-dependent" in before and "none, validation" not in before
-    assert "none, test" in after
+    assert "none, test" in edropout(command)
     assert "Add --tuned" in edropout("reproduce linear --out runs/linear", fails=True)
     (study,) = read(tmp_path / "runs/linear/summary.json")["studies"]
     assert [arm["seeds"] for arm in study["arms"].values()] == [[0, 1, 2]] * 4
@@ -170,8 +170,58 @@ def test_the_plain_command_runs_the_papers_study(edropout, tmp_path):
     assert "sample of the paper's or a stand-in" in said
     out = "runs/as-published/linear"
     assert (tmp_path / out / "sets/realsim/training_and_test.png").exists()
-    assert "other settings: epochs = 1" in edropout("report runs/as-published")
+    assert "not the paper's study: epochs = 1" in edropout("report runs/as-published")
     assert "Omit --tuned" in edropout(f"reproduce linear --tuned --out {out}", fails=True)
+
+
+def test_rcv1_trains_on_its_large_file_at_the_step_sizes_nearest_the_papers(
+    edropout, tmp_path, monkeypatch
+):
+    (tmp_path / "data").mkdir()
+    write_sparse(tmp_path / "data/rcv1_train.binary", 50, 0)
+    write_sparse(tmp_path / "data/rcv1_test.binary", 200, 1)
+    papers = papers_curves("rcv1", sparse=True)
+
+    def fit(task, trial):  # at 0.005 and at 0.05, either method gives the paper's two curves
+        size = task.settings_for(trial).learning_rate
+        curve = papers["standard" if size == 0.005 else "data-dependent"]["train"]
+        trial.facts.update(learning_rate=0.1, learning_rate_at_edge=True)
+        for step in range(40_000, task.settings.steps + 1, 40_000):
+            error = curve.at(step) / 100 + 0.02 * (size not in (0.005, 0.05))
+            yield {"step": step, "train_error": error, f"{trial.split}_error": error}
+
+    monkeypatch.setattr("edropout.training.LinearTask.__call__", fit)
+    monkeypatch.setattr("edropout.paper._reproduce.cost_of", lambda *_: Cost(0, 0, 0))
+    edropout("reproduce linear --data-dir data --seeds 1 --out out")
+    (study,) = read(tmp_path / "out/summary.json")["studies"]
+    assert (study["data"]["train_size"], study["settings"]["steps"]) == (200, 800_000)
+    assert {name: arm["pick"]["learning_rate"] for name, arm in study["arms"].items()} == {
+        "standard": "paper",
+        "data-dependent": "paper",
+        "standard-drawn": 0.005,
+        "data-dependent-drawn": 0.05,
+        "standard-control": 0.05,
+        "data-dependent-control": 0.005,
+    }
+
+
+def test_a_researchers_own_dropout_trains_a_network_of_the_paper(edropout, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    write_mnist(tmp_path / "data")
+    (tmp_path / "my_noise.py").write_text("def silence(key, x, rate):\n    return 0 * x")
+    command = "reproduce mnist --data-dir data --arms my_noise:silence --seeds 1 --steps 2"
+    said = edropout(f"{command} --batch-size 16 --dtype float32 --out out")
+    assert "bfloat16" not in said
+    (lines,) = tmp_path.glob("out/final/my_noise*/seed-0/metrics.jsonl")
+    first = json.loads(lines.read_text().splitlines()[0])
+    assert first["train_loss"] == pytest.approx(np.log(10), abs=1e-5)  # all its logits are zero
+
+
+def test_runs_in_bfloat16_are_announced(edropout, monkeypatch):
+    monkeypatch.setattr("edropout.training._settings.has_fast_bfloat16", lambda device: True)
+    monkeypatch.setattr("edropout.paper._reproduce.cost_of", lambda *_: Cost(0, 0, 0))
+    said = edropout("reproduce mnist --dataset digits --estimate")
+    assert "These runs compute in bfloat16" in said
 
 
 def test_the_papers_claims_go_to_other_data_only_when_asked(edropout, tmp_path):

@@ -3,8 +3,10 @@
 import json
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,7 +23,7 @@ from edropout.paper import (
     write_claims,
 )
 from edropout.paper._cost import Cost
-from edropout.paper._curves import _published
+from edropout.paper._curves import ErrorCurve, _published
 from edropout.training import NetworkTask
 from tests.training.tiny import images
 
@@ -57,15 +59,15 @@ def run(tmp_path, monkeypatch):
             plan.settings, replace(DATA, provenance=DATA.provenance | facts), plan.labels
         )
         part = Reproduction(plan, task, tmp_path / (folder or name))
-        return part.run(None, lambda *_: None, lambda _: None, progress=False), trained
+        return part.run(None, lambda *_: None, progress=False), trained
 
     return run
 
 
 def verdicts(report):
     return {
-        claim.text: tuple(getattr(found, "verdict", found) for found in readings)
-        for claim, *readings in report.findings
+        claim.text: tuple(getattr(found, "verdict", found) for found in readings.values())
+        for claim, readings in report.findings.items()
     }
 
 
@@ -76,25 +78,76 @@ def cifar(control, method=FAST):
 def test_a_gain_that_is_all_step_size_holds_only_as_drawn(run):
     report, trained = run("cifar100", cifar(control=BEST))
     claims = "over 10% better", "over 50% faster"
-    assert verdicts(report) == dict.fromkeys(claims, ("supported", "not supported"))
+    assert verdicts(report) == dict.fromkeys(claims, ("supported", "not supported", "not run"))
+    rule, finals = trained[:8], trained[8:]
     short = replace(RECIPES["cifar100"], flip=True, steps=23_400, cut_at=5 / 6, evaluations=30)
     long = replace(short, steps=54_600, cut_at=13 / 14, evaluations=70)
-    assert trained[:3] == [
-        replace(long, dropout="standard", learning_rate=0.001),
+    assert finals[:3] == [
+        replace(long, dropout="standard-unscaled", learning_rate=0.001),
         replace(short, dropout="evolutional", learning_rate=0.01),
         replace(short, dropout="standard", learning_rate=0.01),
     ]
-    assert [each.seed for each in trained[:9]] == [0, 0, 0, 1, 1, 1, 2, 2, 2]
-    rule = trained[9:]  # 270 images are left for training, which is two batches
+    assert [each.seed for each in finals] == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+    # 270 images are left for training, which is two batches.
     assert {(each.steps, each.validation, each.schedule) for each in rule} == {
         (20, 0.1, "constant")
     }
     assert sorted(each.learning_rate for each in rule) == sorted([0.001, 0.005, 0.01, 0.1] * 2)
+    assert [(row["label"], row["outcome"], row["against"]) for row in report.rows()] == [
+        ("standard-unscaled at 0.001", "worse", "standard at 0.01"),
+        ("evolutional at 0.01", "worse", "standard at 0.01"),
+        ("standard at 0.01", None, "standard at 0.01"),
+    ]
 
 
-def test_a_real_gain_holds_as_described_too(run):
-    report, _ = run("cifar100", cifar(control=(0.65, 9000)))
-    assert set(verdicts(report).values()) == {("supported", "supported")}
+def test_each_kind_of_standard_dropout_gets_its_own_verdict_as_described(run):
+    curves = cifar(control=BEST) | {("standard-unscaled", 0.005): (0.65, 9000)}
+    report, trained = run("cifar100", curves, arms=["all"])
+    assert set(verdicts(report).values()) == {("supported", "not supported", "supported")}
+    finals = {(each.dropout, each.learning_rate, each.steps) for each in trained[12:]}
+    assert len(trained) == 12 + 3 * len(finals)
+    assert finals == {
+        ("evolutional", 0.01, 23_400),
+        ("standard", 0.01, 23_400),
+        ("standard", 0.001, 54_600),
+        ("standard-unscaled", 0.005, 23_400),
+        ("standard-unscaled", 0.001, 54_600),
+    }
+    assert report.section.opening[0].endswith("edropout reproduce cifar100 --arms all")
+
+
+@pytest.mark.parametrize("nearer", ["standard", "standard-unscaled"])
+def test_the_arm_nearer_the_papers_training_curve_stands_for_it(run, nearer):
+    train = _published()["cifar100"]["standard"]["train"]
+
+    def twice_the_papers(step):  # the made-up training error is half of it
+        return 2 * np.interp(step, train["steps"], train["errors"]) / 100
+
+    curves = {("evolutional", 0.01): FAST, (nearer, 0.001): twice_the_papers}
+    report, _ = run("cifar100", curves, arms=["standard", "standard-unscaled", "evolutional"])
+    assert report.stand_ins["standard"] == nearer
+    gain = 1 - report.arms["evolutional"].mean_error / report.arms[nearer].mean_error
+    assert next(iter(report.findings.values()))["as_drawn"].effect.mean == pytest.approx(gain)
+    (found,) = (each for each in report.agreements if each.arm == nearer)
+    assert found.our_pace == pytest.approx(found.papers_pace, rel=0.01)
+    assert found.papers_pace == pytest.approx(26_465 - 14_220, rel=0.02)
+
+
+def test_a_pace_is_counted_between_the_first_crossings():
+    curve = ErrorCurve(np.array([0, 10, 20, 30, 40]), np.array([100, 80, 95, 80, 60]))
+    assert [curve.steps_between(90, low) for low in (70, 50)] == [30, None]
+
+
+def double(key, x, rate):
+    return 2 * x
+
+
+def test_a_researchers_own_arm_is_judged_at_an_equal_step_size(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mine", SimpleNamespace(double=double))
+    report, _ = run("cifar100", {}, arms=["standard", "mine:double"])
+    assert "add standard-same-step to --arms" in report.section.answers[-1]
+    report, _ = run("cifar100", {}, arms=["standard-same-step", "mine:double"])
+    assert "of mine:double at 0.01 against standard at 0.01 is" in report.section.answers[-1]
 
 
 def test_the_rule_goes_by_speed_and_its_pick_becomes_the_control(run):
@@ -109,7 +162,8 @@ def test_the_rule_goes_by_speed_and_its_pick_becomes_the_control(run):
     assert report.rule.step_sizes == {"standard": 0.005, "evolutional": 0.01}
     assert report.picks["standard-tuned"]["learning_rate"] == 0.005
     assert "evolutional-tuned" not in report.arms
-    assert report.findings[0].as_described.effect.mean == pytest.approx(1 - 0.5 / 0.6, abs=0.01)
+    better, _ = report.findings.values()
+    assert better["as_described"].effect.mean == pytest.approx(1 - 0.5 / 0.6, abs=0.01)
 
 
 def test_a_tuned_arm_on_its_own_is_still_the_usual_arm_at_the_pick(run):
@@ -128,14 +182,14 @@ def test_the_cost_says_what_the_rule_may_add(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("arm", ["standard-same-step", "standard-matched"])
 def test_svhn_has_no_control_at_a_step_size_that_it_does_not_know(arm):
-    with pytest.raises(InputError, match="leaves to the paper's rule"):
+    with pytest.raises(InputError, match="also takes 'evolutional-tuned'"):
         find_study("svhn").changed({"arms": [arm]})
 
 
 def test_without_the_rule_there_is_no_verdict_as_described(run):
     arms = ["standard", "evolutional", "standard-same-step"]
     report, _ = run("cifar100", cifar(control=BEST), arms=arms)
-    assert set(verdicts(report).values()) == {("supported", "not run")}
+    assert set(verdicts(report).values()) == {("supported", "not run", "not run")}
 
 
 def test_svhn_runs_each_method_at_the_rules_pick(run):
@@ -169,7 +223,7 @@ def test_a_rule_that_began_before_its_study_keeps_its_precision(tmp_path, monkey
     monkeypatch.setattr("edropout.training._tasks.load_images", lambda *_, **__: DATA)
     with monkeypatch.context() as on_a_tpu, pytest.raises(KeyboardInterrupt):
         on_a_tpu.setattr("edropout.training._settings.has_fast_bfloat16", lambda device: True)
-        part().run(None, lambda *_: None, lambda _: None, progress=False)
+        part().run(None, lambda *_: None, progress=False)
     assert not (tmp_path / "study.json").exists()
     assert part().task.settings.dtype == "bfloat16"
 
@@ -294,9 +348,10 @@ def test_the_folder_rebuilds_its_report_and_the_table_has_every_claim(run, tmp_p
 
     rows = write_claims(tmp_path)[0].tables[0].rows
     assert len(rows) == sum(len(plan.claims) for plan in PUBLISHED.values())
-    assert ["svhn", "converges faster", "not run", "not run"] in rows
+    assert ["svhn", "converges faster", "not run", "not run", "-"] in rows
+    assert "| [cifar100](cifar100/summary.md) |" in (tmp_path / "claims.md").read_text()
     (row,) = (row for row in rows if row[1] == "over 10% better")
-    gain = 1 - report.arms["evolutional"].mean_error / report.arms["standard"].mean_error
+    gain = 1 - report.arms["evolutional"].mean_error / report.arms["standard-unscaled"].mean_error
     assert row[2].startswith(f"supported: {100 * gain:.1f} (")
 
 
@@ -304,11 +359,20 @@ def test_the_folder_rebuilds_its_report_and_the_table_has_every_claim(run, tmp_p
     ("changes", "named"),
     [({"rate": 0.3}, "rate = 0.3"), ({"steps": 23_400}, "the schedule of standard")],
 )
-def test_the_table_takes_no_verdict_from_other_settings(run, tmp_path, changes, named):
-    run("cifar100", cifar(control=BEST), "mine", arms=["standard", "evolutional"], **changes)
-    section, _ = write_claims(tmp_path)
-    assert {cell for row in section.tables[0].rows for cell in row[2:]} == {"not run"}
-    assert f"mine gives no verdict. It has other settings: {named}." in section.notes
+def test_the_table_marks_other_settings_and_answers_as_their_report(run, tmp_path, changes, named):
+    arms = ["standard", "evolutional"]
+    report, _ = run("cifar100", cifar(control=BEST), "mine", arms=arms, **changes)
+    rows = [row for row in write_claims(tmp_path)[0].tables[0].rows if "mine" in row[0]]
+    assert {row[0] for row in rows} == {f"mine (not the paper's study: {named})"}
+    assert [row[1:] for row in rows] == report.section.tables[0].rows
+
+
+def test_the_command_that_a_report_names_makes_that_study(run):
+    changes = {"rate": 0.3, "flip": False, "arms": ["standard-tuned", "none"], "seeds": 2}
+    report, _ = run("cifar10", cifar(control=BEST), **changes)
+    assert "Li, Gong and Yang" in report.section.opening[0]
+    flags = "--rate 0.3 --no-flip --arms none,standard-same-step,standard-tuned --seeds 2"
+    assert report.section.opening[0].endswith(f": edropout reproduce cifar10 {flags}")
 
 
 def test_a_users_schedule_holds_for_every_arm(run):
