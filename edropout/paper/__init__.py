@@ -1,6 +1,7 @@
 """The paper's recipes, studies and claims. Its supported interface is the command line."""
 
 from edropout.paper._claims import published_studies_in, write_claims
+from edropout.paper._curves import papers_curves
 from edropout.paper._demo import (
     DEMO_TASKS,
     Features,
