@@ -62,7 +62,7 @@ def test_an_unfinished_study_ends_as_the_release_ends_it(format_1, monkeypatch):
 
     plan = find_study("batchnorm", tuned=True).changed(small | varied)
     (part,) = reproductions(plan, None, out, watch, 60, claim=True)
-    report = part.run(None, lambda trial, _: trials.append(trial), print, progress=False)
+    report = part.run(None, lambda trial, _: trials.append(trial), progress=False)
     # Both picks lie at the edge, and stay there.
     assert [trial.split for trial in trials] == ["test"] * 2
     assert steps[:5] == [3, 4, 5, 6, 0]
@@ -226,7 +226,7 @@ def test_a_study_of_the_preprint_resumes(stored):
         reproductions(plan, None, stored("format-3/preprint-study"), None, 60, claim=True),
         [],
     )
-    report = part.run(None, lambda trial, _: trials.append(trial.seed), print, progress=False)
+    report = part.run(None, lambda trial, _: trials.append(trial.seed), progress=False)
     assert (trials, [row["seeds"] for row in report.rows()]) == ([1], [2, 1, 1, 1])
 
 
@@ -258,7 +258,7 @@ def test_a_study_of_the_paper_resumes(stored, monkeypatch):
     plan = find_study("cifar100").changed(small | {"arms": ["standard", "evolutional-tuned"]})
     out, trials = stored("format-4/paper-study"), []
     (part,) = reproductions(plan, None, out, None, 60, claim=True)
-    report = part.run(None, lambda trial, _: trials.append(trial), print, progress=False)
+    report = part.run(None, lambda trial, _: trials.append(trial), progress=False)
     assert (trials, len(report.study.results)) == ([], 4)
 
 

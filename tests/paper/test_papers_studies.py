@@ -32,6 +32,12 @@ SLOW, FAST, BEST = (0.7, 12_000), (0.5, 1000), (0.48, 800)
 """Each is the floor that an error falls to from 0.99, and its pace in steps."""
 
 
+@pytest.fixture(autouse=True)
+def untraced(monkeypatch):
+    """The runs are made up, and tracing each arm's real network would take most of the time."""
+    monkeypatch.setattr(NetworkTask, "program_hashes", lambda *_: {})
+
+
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     """Run a study whose curves are made up, by method and step size. Any other run is slow."""
