@@ -355,7 +355,7 @@ def _with_swaps(module: Any, later: _Swaps) -> Any:
     earlier = module.dropout_swaps if isinstance(module, _Swapped) else ()
     later = tuple(each for each in later if all(each[0] is not swap for swap, _ in earlier))
     module = _unswapped(module)
-    swapped: Any = object.__new__(_swapped_class(type(module)))
+    swapped: Any = object.__new__(_swapped_class(module.__class__))
     object.__setattr__(swapped, "__dict__", vars(module))
     object.__setattr__(swapped, "unswapped", module)
     object.__setattr__(swapped, "dropout_swaps", earlier + later)

@@ -32,6 +32,7 @@ def draw(key: Array, probs: Array, k: int, shape: tuple[int, ...]) -> tuple[Reci
     # The table is built here, so that a second draw need not build it again. A TPU reads none.
     table = lax.platform_dependent(shares, tpu=_one_share_a_cell, default=_alias_table)
 
+    @jax.jit  # the backward pass draws again, and need not trace again
     def count(key: Array, shares: Array, table: Array) -> Array:
         def tickets(key: Array) -> Array:
             return computed_once(lambda key: random_words(key, (*shape, k)) >> _SPARE_BITS, key)

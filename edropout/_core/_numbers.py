@@ -111,7 +111,9 @@ def with_automatic_sharding(
     meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(a).sharding.mesh for a in arrays)]
     mesh = next((mesh for mesh in meshes if AxisType.Explicit in mesh.axis_types), None)
     if mesh is None:
-        return function(*arguments)
+        # JAX sets the mesh for a derivative's rule, which can reuse our traces if we do too.
+        with jax.sharding.use_abstract_mesh(meshes[0]):
+            return function(*arguments)
     spec = PartitionSpec() if like is None else jax.typeof(like).sharding.spec
     with jax.sharding.use_abstract_mesh(mesh):
         automatic = jax.sharding.auto_axes(

@@ -19,6 +19,7 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = np.uint32(0x1BD11BDA)
 
 
+@functools.partial(jax.jit, static_argnames="shape")  # so that its many steps are traced once
 def random_words(key: Array, shape: tuple[int, ...]) -> Array:
     """Return what `jax.random.bits(key, shape, uint32)` does by default."""
     stock = functools.partial(jax.random.bits, shape=shape, dtype=jnp.uint32)
