@@ -9,6 +9,7 @@ import inspect
 import re
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from types import FunctionType, MethodType
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import flax.linen as nn
@@ -333,7 +334,10 @@ class _Swapped:
     unswapped: nn.Module
 
     def __new__(cls, *args: Any, **fields: Any) -> Any:
-        return _with_swaps(object.__new__(cls.__bases__[-1]), ())
+        base = next(each for each in cls.__mro__ if not issubclass(each, _Swapped))
+        swapped = _with_swaps(object.__new__(base), ())
+        object.__setattr__(swapped, "__class__", cls)
+        return swapped
 
     def __getattribute__(self, name: str) -> Any:
         value = object.__getattribute__(self, name)
@@ -354,6 +358,8 @@ class _Swapped:
 def _with_swaps(module: Any, later: _Swaps) -> Any:
     earlier = module.dropout_swaps if isinstance(module, _Swapped) else ()
     later = tuple(each for each in later if all(each[0] is not swap for swap, _ in earlier))
+    if earlier and not later:
+        return module
     module = _unswapped(module)
     swapped: Any = object.__new__(_swapped_class(module.__class__))
     object.__setattr__(swapped, "__dict__", vars(module))
@@ -389,11 +395,9 @@ def _in_force(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         target = plain if is_the_users and plain.scope is not None else module
         if not (swaps := _not_in_force(module)):
             return method(target, *args, **kwargs)
-        bound_at = () if plain.scope is None else plain.path
-        new = tuple(_InForce(swap, place, bound_at) for swap, place in swaps)
         met_before = [len(swap.met) for swap, _ in swaps]
         _mark_scopes(plain)
-        token = _IN_FORCE.set(new + _IN_FORCE.get())
+        token = _IN_FORCE.set(_placed(module, swaps) + _IN_FORCE.get())
         try:
             with nn.intercept_methods(_replace_layer):
                 result = method(target, *args, **kwargs)
@@ -416,22 +420,28 @@ def _not_in_force(module: Any) -> _Swaps:
 
 
 def _handed_out(owner: Any, name: str, value: Any) -> Any:
-    """Give the owner's swaps to each module in `value`."""
-    if not any(isinstance(leaf, nn.Module) for leaf in jax.tree.leaves(value)):
+    """Give the owner's swaps to the modules in `value`, and to functions that may call them."""
+    may_call = owner.unswapped.scope is not None and name not in owner.__dataclass_fields__
+    kinds = (nn.Module, FunctionType, MethodType, functools.partial) if may_call else (nn.Module,)
+    if not any(isinstance(leaf, kinds) for leaf in jax.tree.leaves(value)):
         return value
 
     def as_part(keys: Any, leaf: Any) -> Any:
-        if not isinstance(leaf, nn.Module):
+        if not isinstance(leaf, kinds):
             return leaf
+        if not isinstance(leaf, nn.Module):
+            return MethodType(_in_force(name, lambda _, /, *a, **k: leaf(*a, **k)), owner)
         steps = [name, *(jax.tree_util.keystr((key,), simple=True) for key in keys)]
-        bound_at = () if owner.scope is None else owner.path
         path = ("_".join(steps),) if leaf.scope is None else leaf.path  # as Linen would name it
-        swaps = [_InForce(swap, place, bound_at) for swap, place in owner.dropout_swaps]
-        part = _with_swaps(leaf, tuple((each.swap, each.locate(path)) for each in swaps))
-        is_new = part.dropout_swaps != getattr(leaf, "dropout_swaps", ())
-        return part if is_new else leaf
+        placed = _placed(owner, owner.dropout_swaps)
+        return _with_swaps(leaf, tuple((each.swap, each.locate(path)) for each in placed))
 
     return jax.tree.map_with_path(as_part, value)
+
+
+def _placed(module: Any, swaps: _Swaps) -> tuple[_InForce, ...]:
+    scope = module.unswapped.scope
+    return tuple(_InForce(*each, () if scope is None else scope.path) for each in swaps)
 
 
 def _replace_layer(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:

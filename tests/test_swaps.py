@@ -45,6 +45,7 @@ class Net(nn.Module):
 
     def setup(self):
         self.encoder, self.decoder = self.block(self.shared), self.block(self.shared)
+        self.encode = functools.partial(self.encoder)
 
     def __call__(self, x):
         return self.encoder(x), self.decoder(x)
@@ -194,6 +195,7 @@ class Parent(nn.Module):
 
 
 WAYS_IN = {
+    "a function from setup": lambda self, x: self.backbone.encode(x),
     "a getter": lambda self, x: self.backbone.get_encoder()(x),
     "the plain class's method": lambda self, x: Block.__call__(self.backbone.encoder, x),
     "a transform": lambda self, x: nn.remat(Net.__call__)(self.backbone, x)[0],

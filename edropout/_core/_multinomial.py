@@ -32,7 +32,9 @@ def draw(key: Array, probs: Array, k: int, shape: tuple[int, ...]) -> tuple[Reci
     # The table is built here, so that a second draw need not build it again. A TPU reads none.
     table = lax.platform_dependent(shares, tpu=_one_share_a_cell, default=_alias_table)
 
-    @jax.jit  # the backward pass draws again, and need not trace again
+    # Traced once, and closed to differentiation, which would walk through every platform's form.
+    @jax.custom_jvp
+    @jax.jit
     def count(key: Array, shares: Array, table: Array) -> Array:
         def tickets(key: Array) -> Array:
             return computed_once(lambda key: random_words(key, (*shape, k)) >> _SPARE_BITS, key)
@@ -46,6 +48,7 @@ def draw(key: Array, probs: Array, k: int, shape: tuple[int, ...]) -> tuple[Reci
             default=lambda: _count_at_once(table, shares.size, tickets(key)),
         )
 
+    count.defjvps(None, None, None)
     return Partial(count, key, shares, table), shares.astype(probs.dtype) * (k / TICKETS)
 
 
