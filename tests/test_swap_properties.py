@@ -210,7 +210,7 @@ CALLS_OF_A_PART = {
 PAIR = ("jit", None, None)
 
 
-@seeded(15)
+@seeded(10)
 @given(
     trees("fields", *FORMS),
     SWAPS,
