@@ -393,10 +393,10 @@ def _in_force(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         # A transformed class copies itself field by field, and would not know ours.
         plain = _unswapped(module)
         target = plain if is_the_users and plain.scope is not None else module
+        _mark_scopes(plain)
         if not (swaps := _not_in_force(module)):
             return method(target, *args, **kwargs)
         met_before = [len(swap.met) for swap, _ in swaps]
-        _mark_scopes(plain)
         token = _IN_FORCE.set(_placed(module, swaps) + _IN_FORCE.get())
         try:
             with nn.intercept_methods(_replace_layer):

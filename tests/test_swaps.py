@@ -143,12 +143,12 @@ def test_an_equal_swap_traces_nothing_again():
     assert traces == ["helper", "noise"]
 
 
-def test_nn_jit_keeps_swaps_apart():
-    model = Net(JitBlock)
+@pytest.mark.parametrize("model", [Net(JitBlock), JitBlock()], ids=["parts", "whole"])
+def test_nn_jit_keeps_swaps_apart(model):
     before = model.apply({}, X)
     for shift in range(3):  # a freed function's address is likely to be used again
         swapped = replace_dropouts(model, scheme=lambda key, x, rate, shift=shift: x + shift)
-        np.testing.assert_array_equal(swapped.apply({}, X)[0], X + shift)
+        np.testing.assert_array_equal(jax.tree.leaves(swapped.apply({}, X))[0], X + shift)
     np.testing.assert_array_equal(model.apply({}, X), before)
 
 
