@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from edropout import study
 from edropout._files import write_atomically
-from edropout.paper._findings import EFFECTS, NOT_RUN, TWO_READINGS, PaperReport, claim_row
+from edropout.paper._findings import EFFECTS, NOT_RUN, TWO_READINGS, Finding, PaperReport, claim_row
 from edropout.paper._plans import PaperPlan
 from edropout.paper._reports import PAPER
 from edropout.paper._rule import rule_in
@@ -33,8 +33,8 @@ def write_claims(folder: Path) -> tuple[Section, Path]:
     rows = []
     for name, plan in PUBLISHED.items():
         found = [(label, report.findings) for label, report in reports if report.plan.name == name]
-        missing = dict.fromkeys(plan.claims, dict.fromkeys(["as_drawn", *plan.described], NOT_RUN))
-        for label, findings in found or [(name, missing)]:
+        missing: Finding = dict.fromkeys(["as_drawn", *plan.described], NOT_RUN)
+        for label, findings in found or [(name, dict.fromkeys(plan.claims, missing))]:
             rows += [{"Study": label} | claim_row(*each) for each in findings.items()]
     notes = [EFFECTS, study.SPEED, "Each study's report has its curves and caveats.", study.RULE]
     tables = [study.table_of("Verdicts", rows)]

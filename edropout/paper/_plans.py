@@ -120,7 +120,8 @@ class Plan:
 
     def _at_its_pick(self, arm: str, picks: StepSizes) -> Variant:
         method, settings, whose = self.variant(arm)
-        return Variant(method, {"learning_rate": picks[whose]} if whose in picks else settings)
+        pick = picks.get(whose or "")
+        return Variant(method, {"learning_rate": pick} if pick else settings)
 
     def changed(self, changes: Mapping[str, Any]) -> "Plan":
         """Apply a user's settings, which may include the plan's own. A schedule is for all arms."""

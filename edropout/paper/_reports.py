@@ -46,8 +46,8 @@ def _command(runs: Study, picks: StepSizes) -> Iterator[str]:
     if seeds and max(seeds) + 1 != len(plan.seeds):
         flags["seeds"] = max(seeds) + 1
     if tuned:
-        own = {"learning_rates": design.grid["learning_rate"], "rates": design.grid["rate"]}
-        own |= {"repeat_ties": design.repeat_ties, "extend_grid": bool(design.extend)}
+        grid = {"learning_rates": design.grid["learning_rate"], "rates": design.grid["rate"]}
+        own = {**grid, "repeat_ties": design.repeat_ties, "extend_grid": bool(design.extend)}
         usual = vars(plan) | {"rates": (runs.identity.settings["rate"],)}
         flags |= {name: value for name, value in own.items() if value != usual[name]}
     for name, value in flags.items():

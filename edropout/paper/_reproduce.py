@@ -20,7 +20,7 @@ from edropout.paper._rule import RULE_FOLDER, RuleReport, rule_comparison
 from edropout.paper._studies import BY_LABEL
 from edropout.runs import NOISE, Result, Trial, stored_setting
 from edropout.study import Comparison, Key, Report, Study
-from edropout.training import LinearTask, NetworkTask, Settings, Watch, images_for
+from edropout.training import LinearSettings, LinearTask, NetworkTask, Settings, Watch, images_for
 
 _MAX_MATCHED_RATE = 0.999
 _REPORT_SECONDS = 15  # runs shorter than this would spend their time on plots
@@ -177,4 +177,5 @@ def reproductions(
             train, test = test, train
         rows = read_libsvm(train, test)
         own = plan.on_sparse_set(rows.name)
+        assert isinstance(own.settings, LinearSettings)
         yield Reproduction(own, LinearTask(own.settings, rows, labels), out / "sets" / name)

@@ -69,12 +69,12 @@ _TUNED_PAIR = "evolutional-tuned", "standard-tuned"
 _SLOW = {"learning_rate": 0.001, "steps": 54_600, "cut_at": 50_700 / 54_600, "evaluations": 70}
 
 
-def _figure_3(panel: str, recipe: str, changes: Mapping[str, Any], **given: Any) -> PaperPlan:
+def _figure_3(panel: str, recipe: str, changes: Mapping[str, Any], **plan: Any) -> PaperPlan:
     """Evolutional against standard dropout, as the figure has them and as the rule tunes them."""
-    plan = {"method": "evolutional", "baseline": "standard", "claims": (_FASTER,)} | given
+    plan = {"method": "evolutional", "baseline": "standard", "claims": (_FASTER,), **plan}
     plan["arms"] = (*plan["arms"], *reversed(_TUNED_PAIR))
     plan["variants"] = _BY_THE_RULE | plan["variants"]
-    usual = {
+    usual: dict[str, Any] = {
         "all_arms": plan["arms"],
         "learning_rates": (0.01,),
         "drawn": {"evolutional": (plan["method"],), "standard": (plan["baseline"],)},
