@@ -1,11 +1,9 @@
 """A task for `edropout.study.compare`, from a user's model, arrays and optimizer."""
 
 import functools
-import hashlib
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -15,19 +13,18 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from jax.extend.core import Literal
-from jax.interpreters.partial_eval import dce_jaxpr
 
 from edropout._arms import GENERAL_ARMS, Arm, ArmDropout, Method, arguments_of
 from edropout._core import find_scheme
 from edropout._errors import InputError
 from edropout.runs import DATA_PART, Identity, Line, Metrics, Task, Trial, Wording
 from edropout.training._examples import UserData
+from edropout.training._hashes import contents_of, sha256_of
 from edropout.training._layout import MeshLayout, devices_for
 from edropout.training._loop import run
 from edropout.training._models import UserModel
 from edropout.training._step import Constants, Counted, Inputs, Learner, Scores
-from edropout.training._survey import equations, inner_programs, survey
+from edropout.training._survey import equations, survey
 from edropout.training._trainer import Pair, Problem, Trainer
 
 _LENGTHS = ("steps", "batch_size", "evaluations")
@@ -131,7 +128,7 @@ def _check_splits(examples: UserData, counted: Counted | None) -> None:
     """Prepare both now, so that no fault waits for the end of tuning, or for a resume."""
     for split in _SPLITS:
         parts = examples.parts(split, 0)
-        if examples.preprocess and _sha256(parts) != _sha256(examples.fresh_parts(split, 0)):
+        if examples.preprocess and sha256_of(parts) != sha256_of(examples.fresh_parts(split, 0)):
             raise InputError(
                 "preprocess gave other numbers when it was fitted to the same rows again, so no "
                 "run could be repeated or resumed. Seed it, as in PCA(48, random_state=0)."
@@ -227,7 +224,7 @@ class _FlaxTask(Task):
     def program_hashes(self, trial: Trial) -> dict[str, str] | None:
         if (place := (trial.split, trial.seed)) not in self._data:
             parts = self.examples.parts(*place)
-            self._data[place] = _Sample.of(parts.train), len(parts.train[1]), _sha256(parts)
+            self._data[place] = _Sample.of(parts.train), len(parts.train[1]), sha256_of(parts)
         sample, rows, sha256 = self._data[place]
         hashes = self._program(trial, sample, rows)[0].hashes
         return hashes and hashes | {DATA_PART: sha256}
@@ -362,46 +359,17 @@ class _Program:
             """Its state may hold its settings."""
             return learner.optimizer(jnp.int32(0), constants).init(params)
 
-        start = _contents(learner.starting_weights, inputs)
-        step = _contents(learner.step, state, inputs, rows)
-        score = _contents(learner.score, state, inputs, rows)
-        optimizer = _contents(start_optimizer, state.params, self.constants)
+        start = contents_of(learner.starting_weights, inputs)
+        step = contents_of(learner.step, state, inputs, rows)
+        score = contents_of(learner.score, state, inputs, rows)
+        optimizer = contents_of(start_optimizer, state.params, self.constants)
         if not (start and step and score and optimizer):
             return None
         return {
-            "the starting weights": _sha256((start, self.constants["weights"])),
-            "the training step": _sha256((step, optimizer)),
-            "the scoring": _sha256(score),
+            "the starting weights": sha256_of((start, self.constants["weights"])),
+            "the training step": sha256_of((step, optimizer)),
+            "the scoring": sha256_of(score),
         }
-
-
-def _contents(function: Callable[..., Any], *arguments: Any) -> list[Any] | None:
-    """A program's text, and the arrays that it closes over, which a newer JAX leaves out of it."""
-    traced = jax.jit(function).trace(*arguments)
-    whole = traced.jaxpr
-    live, _ = dce_jaxpr(whole.jaxpr, [True] * len(whole.jaxpr.outvars))
-    used = {id(each) for each in chain(live.outvars, *(eq.invars for eq in live.eqns))}
-    constants = zip(whole.jaxpr.constvars, whole.consts, strict=True)
-    arrays = [value for name, value in constants if id(name) in used]
-    for equation, _ in equations(live):
-        if equation.primitive.name in ("pure_callback", "io_callback"):
-            return None
-        arrays += [each.val for each in equation.invars if isinstance(each, Literal)]
-        arrays += [getattr(inner, "consts", ()) for inner in inner_programs(equation)]
-    return [traced.lower().as_text(), *jax.tree.leaves(arrays)]
-
-
-def _sha256(tree: Any) -> str:
-    """Of texts and arrays. The arrays count with the types that they have on a device."""
-    digest = hashlib.sha256()
-    for path, leaf in jax.tree.leaves_with_path(tree):
-        if isinstance(leaf, Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
-            leaf = jax.random.key_data(leaf)
-        array = np.asarray(bytearray(leaf, "utf-8") if isinstance(leaf, str) else leaf)
-        array = np.ascontiguousarray(array, jax.dtypes.canonicalize_dtype(array.dtype))
-        digest.update(f"{jax.tree_util.keystr(path)} {array.dtype} {array.shape}".encode())
-        digest.update(array.view(np.uint8).data)
-    return digest.hexdigest()
 
 
 def _may_trace_rate(dropout: ArmDropout) -> bool:

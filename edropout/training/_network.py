@@ -18,8 +18,8 @@ from edropout._errors import InputError
 from edropout.data import ImageData, Split, split_indices
 from edropout.networks import TABLES, Network
 from edropout.runs import DATA_PART, NOISE, PROBABILITIES, SILENT, Line
+from edropout.training._hashes import contents_of, sha256_of
 from edropout.training._layout import LAYOUTS, Layout, devices_for
-from edropout.training._make_train import _contents, _sha256
 from edropout.training._models import LinenModel
 from edropout.training._settings import SCHEDULES, Settings, layerwise
 from edropout.training._step import Constants, Flat, Inputs, Learner
@@ -94,7 +94,7 @@ def network_hashes(settings: Settings, data: ImageData) -> dict[str, str]:
     arrays, tree = jax.tree.flatten((Inputs(Flat.of(x), y, jnp.int32(0), problem.constants), rows))
     # Placed as a run places them, so that it need not trace its programs again.
     shapes = (jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=rows.sharding) for a in arrays)
-    images = _sha256((problem.train, problem.scored, problem.constants["means"]))
+    images = sha256_of((problem.train, problem.scored, problem.constants["means"]))
     return _program_hashes(learner, tree, *shapes) | {DATA_PART: images}
 
 
@@ -103,13 +103,13 @@ def _program_hashes(learner: Learner, tree: Any, *shapes: Any) -> dict[str, str]
     programs, (inputs, rows) = learner.programs, jax.tree.unflatten(tree, shapes)
     state = programs.initial_state.eval_shape(inputs)  # type: ignore[attr-defined]
     parts = {
-        "the starting weights": _contents(learner.starting_weights, inputs),
-        "the training step": _contents(programs.step, state, inputs, rows),
-        "the scoring": _contents(programs.score, state, inputs, rows),
+        "the starting weights": contents_of(learner.starting_weights, inputs),
+        "the training step": contents_of(programs.step, state, inputs, rows),
+        "the scoring": contents_of(programs.score, state, inputs, rows),
     }
     if not all(parts.values()):
         raise InputError("The dropout calls back into Python, where no edit shows. Use only JAX.")
-    return {name: _sha256(part) for name, part in parts.items()}
+    return {name: sha256_of(part) for name, part in parts.items()}
 
 
 def build_network(settings: Settings, classes: int, axis_name: str | None = None) -> Network:

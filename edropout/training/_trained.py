@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from edropout._arms import NETWORK_ARMS
 from edropout._errors import InputError
 from edropout.runs import RunFolder, load_checkpoint, read_stored
 from edropout.training._network import build_network, centred, resize
@@ -102,4 +103,6 @@ def load_model(folder: str | os.PathLike[str]) -> TrainedModel:
         raise InputError(f"{folder} has lost its checkpoints folder. Restore it, or train again.")
     arrays, progress = checkpoint
     variables = {"params": arrays["params"], "batch_stats": {}} | arrays["model_state"]
-    return TrainedModel(Settings(**request.settings), variables, progress)
+    # A researcher's own dropout leaves scoring alone.
+    own = {} if request.settings["dropout"] in NETWORK_ARMS else {"dropout": "none"}
+    return TrainedModel(Settings(**{**request.settings, **own}), variables, progress)

@@ -23,6 +23,7 @@ from edropout.training import (
     Trainer,
     _network,
     _tasks,
+    load_model,
     network_problem,
     train_linear,
     train_network,
@@ -71,6 +72,10 @@ def test_a_function_is_an_arm(settings, tmp_path, capsys):
     assert not {"noise", "probability_quantiles"} & line.keys()
     stored = json.loads((tmp_path / "final/my.silence/seed-0/run.json").read_text())["settings"]
     assert (stored["dropout"], stored["rate"]) == ("my.silence", 0.25)
+    chances = load_model(tmp_path / "final/my.silence/seed-0").predict_proba(DATA.test.images)
+    assert -np.log(chances[range(37), DATA.test.labels]).mean() == pytest.approx(
+        line["test_loss"], 1e-5
+    )
     cli.main(["report", str(tmp_path)])
     assert "my.silence" in capsys.readouterr().out
 
