@@ -40,6 +40,4 @@ def _away_from_the_users_caches(tmp_path_factory: pytest.TempPathFactory) -> Non
 def _examples_start_with_no_names(request: pytest.FixtureRequest) -> None:
     """A reader who pastes a docstring's example does not have its module's imports."""
     if isinstance(request.node, pytest.DoctestItem):
-        if request.node.name == "edropout.networks._network.Network":  # it lacks its imports
-            return
         request.node.dtest.globs = {"__name__": "__main__"}

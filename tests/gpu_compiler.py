@@ -14,7 +14,7 @@ import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from edropout.data import ImageData, Split
-from edropout.networks import TABLES
+from edropout.networks import TABLES, Network
 from edropout.paper import RECIPES
 from edropout.training import network_problem
 from edropout.training._step import Flat, Inputs
@@ -66,6 +66,13 @@ def training_loop(table, devices, **changes):
     return compile_for(devices, problem.learner.programs.steps, *arguments, split=stacked)
 
 
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """A network keeps its maps in float32 where the default device is a CPU."""
+    monkeypatch.setattr(Network, "_map_dtype", property(lambda network: network.dtype))
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
 @pytest.mark.parametrize("table", TABLES)
 @pytest.mark.parametrize("card", CARDS)
 def test_a_training_loop(card, table):
@@ -77,6 +84,7 @@ def test_a_training_loop(card, table):
     assert program.memory_analysis().temp_size_in_bytes < 2**30
 
 
+@pytest.mark.usefixtures("as_on_a_gpu")
 @pytest.mark.parametrize("parallel", ["jit", "pmap"])
 def test_four_cards_pool_their_gradients_and_never_gather_the_batch(parallel):
     program = training_loop("cifar100", cards("H100", 4), dtype="bfloat16", parallel=parallel)

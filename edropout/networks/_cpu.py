@@ -8,13 +8,14 @@ import ctypes
 import itertools
 import math
 import platform
-from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import DTypeLike
 
 from edropout._core import computed_once
 from edropout.networks._layers import (
@@ -23,13 +24,13 @@ from edropout.networks._layers import (
     covers,
     gain,
     pad_map,
-    sliced_patches,
     varying_with,
     window_count,
 )
 
 # With fewer input channels the transforms cost more than the products that they save.
 _FOURIER_CHANNELS = 8
+_VECTOR = 16  # float32 numbers in the widest register
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
@@ -51,60 +52,29 @@ def keep_freed_memory() -> None:
     mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
-@dataclass(frozen=True, eq=False)
-class _Separable:
-    """A fixed linear map of 4-D `x`, as two matrix products that XLA:CPU runs at full speed.
+def _mixed(matrix: np.ndarray, x: jax.Array) -> jax.Array:
+    """A fixed matrix times the first axis of `x`.
 
-    `y[u, v] = sum over p, r, c of down[u, p, r] across[v, p, c] x[r, c]`
-
-    Each direction is the other's gradient. Automatic differentiation would put the large operand
-    on the left, and pay for transposing it and the result.
+    Automatic differentiation would put the large operand on the left, and pay for transposing it.
     """
 
-    down: np.ndarray
-    across: np.ndarray
+    @jax.custom_vjp
+    def times(x: jax.Array) -> jax.Array:
+        return jnp.tensordot(jnp.asarray(matrix, x.dtype), x, axes=1)
 
-    def apply(self, x: jax.Array) -> jax.Array:
-        return _separable(self, x)
-
-    def apply_transposed(self, y: jax.Array) -> jax.Array:
-        return _separable_transposed(self, y)
+    times.defvjp(lambda x: (times(x), None), lambda _, grad: (_mixed(matrix.T, grad),))
+    return times(x)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _separable(plan: _Separable, x: jax.Array) -> jax.Array:
-    x = jnp.tensordot(jnp.asarray(plan.down, x.dtype), x, axes=1)
-    across = _repeat(plan.across, len(x), x.dtype)
-    return lax.dot_general(across, x, (((2, 3), (1, 2)), ((0,), (0,))))
+def convolve(x: jax.Array, kernel: jax.Array, padding: int, operands: DTypeLike) -> jax.Array:
+    if x.shape[-1] >= _FOURIER_CHANNELS:
+        return fourier_convolve(x, kernel, padding, operands)
+    return patch_product(pad_map(x, padding), varying_with(x, kernel), operands)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _separable_transposed(plan: _Separable, y: jax.Array) -> jax.Array:
-    across = _repeat(plan.across.transpose(1, 2, 0), len(y), y.dtype)
-    y = lax.dot_general(across, y, (((3,), (1,)), ((0,), (0,))))
-    return jnp.tensordot(jnp.asarray(plan.down.transpose(2, 0, 1), y.dtype), y, axes=2)
-
-
-def _repeat(matrix: np.ndarray, times: int, dtype: np.dtype) -> jax.Array:
-    return jnp.asarray(np.broadcast_to(matrix, (times, *matrix.shape)), dtype)
-
-
-_separable.defvjp(
-    lambda plan, x: (_separable(plan, x), None),
-    lambda plan, _, g: (_separable_transposed(plan, g),),
-)
-_separable_transposed.defvjp(
-    lambda plan, y: (_separable_transposed(plan, y), None),
-    lambda plan, _, g: (_separable(plan, g),),
-)
-
-
-def convolve(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
-    method = fourier_convolve if x.shape[-1] >= _FOURIER_CHANNELS else patch_convolve
-    return method(x, kernel, padding)
-
-
-def fourier_convolve(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
+def fourier_convolve(
+    x: jax.Array, kernel: jax.Array, padding: int, operands: DTypeLike
+) -> jax.Array:
     """Convolution as a product of spectra, in real matrix products only.
 
     For a 5x5 kernel on a 16x16 map it takes 486 multiplications for each pair of channels, where
@@ -118,20 +88,30 @@ def fourier_convolve(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array
     """
     side, size = x.shape[0], kernel.shape[0]
     period = side + padding  # whatever wraps round lands in the padding
-    inputs = _spectrum(-np.arange(side), period)
-    taps = _spectrum(np.arange(size) - padding, period)
-    outputs = _spectrum(np.arange(side + 2 * padding - size + 1), period)
+    places = -np.arange(side), np.arange(size) - padding, np.arange(side + 2 * padding - size + 1)
+    (x_down, x_across), (kernel_down, kernel_across), (y_down, y_across) = (
+        _transforms(each, period) for each in places
+    )
+    pairs, terms = len(x_down) // 2, len(x_down) // 2 * len(x_across)
 
-    # The transforms cancel large terms, which 16 bits cannot carry.
-    wide = jnp.promote_types(x.dtype, jnp.float32)
-    x_spectrum = inputs.apply(x.astype(wide))
-    terms = x_spectrum.shape[0] * x_spectrum.shape[1]
-    kernel_spectrum = taps.apply(kernel.astype(wide) * (4 / terms))
-    return outputs.apply_transposed(x_spectrum @ kernel_spectrum).astype(x.dtype)
+    def by_pair(down: np.ndarray, values: jax.Array) -> jax.Array:
+        # The transforms cancel large terms, which 16 bits cannot carry.
+        return _mixed(down, values.astype(_wide(values))).reshape(pairs, -1, *values.shape[2:])
+
+    @jax.checkpoint  # so that a pair's spectra never leave the cache
+    def at_one_pair(rows: tuple[jax.Array, jax.Array]) -> jax.Array:
+        spectra = _mixed(x_across, rows[0]), _mixed(kernel_across * (4 / terms), rows[1])
+        return _mixed(y_across.T, _stacked_product(*spectra, operands))
+
+    y = lax.map(at_one_pair, (by_pair(x_down, x), by_pair(kernel_down, varying_with(x, kernel))))
+    return _mixed(y_down.T, y.reshape(2 * pairs, -1, *y.shape[2:])).astype(x.dtype)
 
 
-def _spectrum(positions: np.ndarray, period: int) -> _Separable:
-    """The map from values at (r, c) to `Re(t sum value exp(i (u r + v c)))` for each u, v and t."""
+def _transforms(positions: np.ndarray, period: int) -> tuple[np.ndarray, np.ndarray]:
+    """Two matrices, which take values at (r, c) to `Re(t sum value exp(i (u r + v c)))`.
+
+    The first gives a real and an imaginary row for each u. The second takes those to each v and t.
+    """
     # Half a step off zero, the frequencies u come in conjugate pairs, and one of each is enough.
     pairs = (period + 1) // 2
     u = np.pi * (np.arange(pairs) + 0.5) / pairs
@@ -139,112 +119,117 @@ def _spectrum(positions: np.ndarray, period: int) -> _Separable:
     roots = 2 * np.pi * np.arange(3) / 3
     down = np.outer(u, positions)
     across = (np.outer(v, positions)[:, None] + roots[:, None]).reshape(3 * period, -1)
-    return _Separable(
-        down=np.stack([np.cos(down), np.sin(down)], axis=1),
-        across=np.stack([np.cos(across), -np.sin(across)], axis=1),
-    )
+    first = np.stack([np.cos(down), np.sin(down)], axis=1).reshape(2 * pairs, -1)
+    return first, np.hstack([np.cos(across), -np.sin(across)])
 
 
-def patch_convolve(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
-    """Convolution as a product of each window of a map with one matrix."""
-    return _patch_product(pad_map(x, padding), varying_with(x, kernel))
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _stacked_product(a: jax.Array, b: jax.Array, operands: DTypeLike) -> jax.Array:
+    return _product(a.astype(operands), b.astype(operands))
 
 
-def _gathered_patches(x: jax.Array, size: int) -> jax.Array:
-    """Like `sliced_patches`, but quicker for few channels: a window's row is copied in one go."""
-    side, channels = len(x) - size + 1, x.shape[-1]
-    lines = computed_once(lambda x: lax.collapse(x.transpose(0, 2, 1, 3), 2), x)
-
-    def window(lines: jax.Array, row: jax.Array, column: jax.Array) -> jax.Array:
-        shape = (size, lines.shape[1], size * channels)
-        runs = lax.dynamic_slice(lines, (row, 0, column * channels), shape)
-        return lax.collapse(runs.transpose(1, 0, 2), 1)
-
-    windows = jax.vmap(jax.vmap(window, (None, None, 0)), (None, 0, None))
-    starts = jnp.arange(side)
-    return computed_once(windows, lines, starts, starts)
-
-
-@jax.custom_vjp
-def _patch_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    return _gathered_patches(x, len(kernel)) @ lax.collapse(kernel, 0, 3)
-
-
-def _patch_gradients(
-    saved: tuple[jax.Array, jax.Array], grad: jax.Array
+def _stacked_gradients(
+    operands: DTypeLike, saved: tuple[jax.Array, jax.Array], grad: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    x, kernel = saved
-    size, side = len(kernel), len(grad)
-    planes = computed_once(lambda x: x.transpose(3, 0, 1, 2), x)
-    columns = np.arange(size)[:, None] + np.arange(side)
-
-    # Gathering the windows again, taps first and a row at a time, keeps them in the cache.
-    def share_of(row: jax.Array) -> jax.Array:
-        windows = lax.dynamic_slice_in_dim(planes, row, size, axis=1)[:, :, columns]
-        return jnp.tensordot(windows, grad[row], axes=2)
-
-    kernel_grad = lax.map(share_of, jnp.arange(side)).sum(0).transpose(1, 2, 0, 3)
-    _, pull_back = jax.vjp(partial(sliced_patches, size=size), x)
-    (x_grad,) = pull_back(grad @ lax.collapse(kernel, 0, 3).T)
-    return x_grad, kernel_grad
+    a, b, grad = (each.astype(operands) for each in (*saved, grad))
+    turned = computed_once(lambda a: lax.collapse(a.swapaxes(1, 2), 0, 2), a)
+    turned = turned.reshape(len(a), -1, a.shape[1])
+    return _product(grad, b, transposed=True), _product(turned, grad)
 
 
-_patch_product.defvjp(lambda x, kernel: (_patch_product(x, kernel), (x, kernel)), _patch_gradients)
-
-
-@jax.custom_vjp
-def connect_locally(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """One position's window stays in a core's cache, where all of them together would not."""
-    side, _, size, *_ = kernel.shape
-
-    def position(_: None, at: tuple[jax.Array, jax.Array]) -> tuple[None, jax.Array]:
-        index, matrix = at
-        return None, _window(x, index, size) @ matrix
-
-    _, y = lax.scan(position, None, (jnp.arange(side * side), _matrices(kernel)))
-    return y.reshape(side, side, *y.shape[1:])
-
-
-def _local_gradients(
-    saved: tuple[jax.Array, jax.Array], grad: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    x, kernel = saved
-    side, _, size, _, channels, _ = kernel.shape
-
-    def position(x_grad: jax.Array, at: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        index, matrix, grad = at
-        corner = _corner(x, index, size)
-        share = (grad @ matrix.T).reshape(-1, size, size, channels).transpose(1, 2, 0, 3)
-        total = lax.dynamic_slice(x_grad, corner, share.shape) + share
-        return lax.dynamic_update_slice(x_grad, total, corner), _window(x, index, size).T @ grad
-
-    positions = (jnp.arange(side * side), _matrices(kernel), lax.collapse(grad, 0, 2))
-    x_grad, kernel_grad = lax.scan(position, jnp.zeros_like(x), positions)
-    return x_grad, kernel_grad.reshape(kernel.shape)
-
-
-connect_locally.defvjp(
-    lambda x, kernel: (connect_locally(x, kernel), (x, kernel)), _local_gradients
+_stacked_product.defvjp(
+    lambda a, b, operands: (_stacked_product(a, b, operands), (a, b)), _stacked_gradients
 )
 
 
-def _matrices(kernel: jax.Array) -> jax.Array:
-    return kernel.reshape(len(kernel) ** 2, -1, kernel.shape[-1])
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def patch_product(x: jax.Array, kernel: jax.Array, operands: DTypeLike) -> jax.Array:
+    """Each window times a kernel (size, size, in, out), or times its own position's.
+
+    The products round their `operands` to that type. A CPU is slow at all else in bfloat16.
+    """
+    return _patch_product(x, kernel, operands)[0]
 
 
-def _corner(x: jax.Array, index: jax.Array, size: int) -> tuple[jax.Array | int, ...]:
-    return (*divmod(index, len(x) - size + 1), 0, 0)
+def _patch_product(x: jax.Array, kernel: jax.Array, operands: DTypeLike) -> tuple[jax.Array, Any]:
+    size, channels = kernel.shape[-3:-1]
+    side, spare = len(x) - size + 1, -size * channels % _VECTOR
+
+    # A window's row is copied in whole vectors. The `spare` entries meet weights of zero.
+    def lines_of(x: jax.Array) -> jax.Array:
+        return _extended(lax.collapse(jnp.moveaxis(x, 2, 0), 2), 2, spare).astype(operands)
+
+    def window(lines: jax.Array, row: jax.Array, column: jax.Array) -> jax.Array:
+        shape = (len(lines), size, size * channels + spare)
+        return lax.dynamic_slice(lines, (0, row, column * channels), shape)
+
+    each = jax.vmap(jax.vmap(window, (None, None, 0)), (None, 0, None))
+    windows = computed_once(each, computed_once(lines_of, x), *[jnp.arange(side)] * 2)
+    narrow = computed_once(lambda kernel: kernel.astype(operands), kernel)
+    matrix = lax.collapse(_extended(lax.collapse(narrow, -3, -1), -2, spare), -3, -1)
+    return _product(lax.collapse(windows, 3), matrix).astype(x.dtype), (x, narrow)
 
 
-def _window(x: jax.Array, index: jax.Array, size: int) -> jax.Array:
-    """(batch, taps), the taps ordered by row, column and channel."""
-    window = lax.dynamic_slice(x, _corner(x, index, size), (size, size, *x.shape[2:]))
-    return lax.collapse(window.transpose(2, 0, 1, 3), 1)
+def _patch_gradients(
+    operands: DTypeLike, saved: tuple[jax.Array, jax.Array], grad: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    x, kernel = saved
+    size, side, is_local = kernel.shape[-3], len(grad), kernel.ndim == 6
+    # XLA is slow to multiply by a transposed left operand. So the windows are gathered again,
+    # batch last, and a row at a time so that they stay in the cache.
+    planes = computed_once(lambda x: jnp.moveaxis(x, 3, 2 if is_local else 1).astype(operands), x)
+
+    def windows_of(planes: jax.Array, row: jax.Array) -> jax.Array:
+        def at(column: jax.Array) -> jax.Array:
+            if is_local:  # one position's window
+                return lax.dynamic_slice(
+                    planes, (row, column, 0, 0), (size, size, *planes.shape[2:])
+                )
+            shape = (size, planes.shape[1], side, planes.shape[3])  # one column of all the windows
+            return lax.dynamic_slice(planes, (row, 0, column, 0), shape)
+
+        return jax.vmap(at)(jnp.arange(side if is_local else size))
+
+    def share_of(row: jax.Array) -> jax.Array:
+        windows = computed_once(windows_of, planes, row)
+        own = grad[row].astype(operands)
+        if is_local:
+            return _product(lax.collapse(windows, 1, 4), own)
+        return jnp.tensordot(windows, own, 2, preferred_element_type=_wide(own))
+
+    shares = lax.map(share_of, jnp.arange(side))
+    shares = shares if is_local else shares.sum(0).swapaxes(0, 1)
+    windows = _product(grad.astype(operands), lax.collapse(kernel, -4, -1), transposed=True)
+    windows = windows.reshape(*grad.shape[:3], size, size, -1)
+    first, *others = (
+        jnp.pad(windows[..., i, j, :], [(i, size - 1 - i), (j, size - 1 - j), (0, 0), (0, 0)])
+        for i, j in itertools.product(range(size), repeat=2)
+    )
+    return sum(others, first).astype(x.dtype), shares.reshape(kernel.shape).astype(x.dtype)
+
+
+patch_product.defvjp(_patch_product, _patch_gradients)
+
+
+def _product(a: jax.Array, b: jax.Array, *, transposed: bool = False) -> jax.Array:
+    """`a @ b`, summed in float32. XLA keeps bfloat16 only if it need not move an axis first."""
+    stack, summed = range(b.ndim - 2), ([a.ndim - 1], [b.ndim - (1 if transposed else 2)])
+    return lax.dot_general(a, b, (summed, (stack, stack)), preferred_element_type=_wide(a))
+
+
+def _wide(x: jax.Array) -> np.dtype:
+    return jnp.promote_types(x.dtype, jnp.float32)
+
+
+def _extended(x: jax.Array, axis: int, zeros: int) -> jax.Array:
+    widths = [(0, 0)] * x.ndim
+    widths[axis] = (0, zeros)
+    return jnp.pad(x, widths)
 
 
 def sum_pool(x: jax.Array, size: int, stride: int) -> jax.Array:
-    covered = covers(len(x), size, stride)[:, None]
-    return _Separable(down=covered, across=covered).apply(x)
+    covered = partial(_mixed, covers(len(x), size, stride))
+    return lax.map(covered, covered(x))
 
 
 def max_pool(x: jax.Array, size: int, stride: int) -> jax.Array:

@@ -33,11 +33,13 @@ class Network(nn.Module):
             all but the last layer, with the pixels divided by 64. Biases start at zero.
         activation: `"relu"` or `"sigmoid"`.
         batch_norm: switches on the table's batch-norm rows, and drops the convolutions' biases.
-        dtype: what the layers compute in. The weights are always float32.
+        dtype: what the layers compute in; on a CPU, only the operands of their large products.
+            The weights are always float32.
         axis_name: the `pmap` or `shard_map` axis over which batch norm pools its statistics.
 
     Examples:
-        >>> from edropout.networks import TABLES
+        >>> import jax, jax.numpy as jnp
+        >>> from edropout.networks import TABLES, Network
         >>> network = Network(TABLES["mnist"], classes=10)
         >>> images = jnp.zeros((2, 24, 24, 1))
         >>> variables = jax.jit(network.init)(jax.random.key(0), images)
@@ -76,6 +78,12 @@ class Network(nn.Module):
         # Shrinking the first layer's weights instead would make its steps far too long.
         return 1 / _PIXEL_DEVIATION if self.initializer == "he" else 1.0
 
+    @property
+    def _map_dtype(self) -> Any:
+        """A CPU is quick at bfloat16 only in products, so there the maps stay float32."""
+        on_cpu = jax.default_backend() == "cpu"
+        return jnp.promote_types(self.dtype, jnp.float32) if on_cpu else self.dtype
+
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
         """Score a batch of images.
@@ -96,7 +104,7 @@ class Network(nn.Module):
                 f"This network takes images of shape (batch, {side}, {side}, channels), "
                 f"but got {images.shape}. Crop, pad or transpose them to fit."
             )
-        x = _to_maps(jnp.asarray(images, self.dtype)) * self.pixel_scale
+        x = _to_maps(jnp.asarray(images, self._map_dtype)) * self.pixel_scale
         bias = None
         for row in self.table.rows:
             # A convolution's bias waits until after a max pooling, with which it commutes.
@@ -112,7 +120,8 @@ class Network(nn.Module):
     def _convolve(self, row: rows.Conv, x: jax.Array) -> tuple[jax.Array, jax.Array | None]:
         shape = (row.size, row.size, x.shape[-1], row.filters)
         kernel, bias = self._weights(row, shape, biased=not self.batch_norm)
-        return _by_platform(_cpu.convolve, _layers.convolve, x, kernel, padding=row.padding), bias
+        on_cpu = functools.partial(_cpu.convolve, operands=self.dtype)
+        return self._by_platform(on_cpu, _layers.convolve, x, kernel, padding=row.padding), bias
 
     @nn.nowrap
     def _apply_row(self, row: rows.NotConv, x: jax.Array, train: bool) -> jax.Array:
@@ -123,20 +132,21 @@ class Network(nn.Module):
                 kernel, bias = self._weights(row, shape, positions=(side, side))
                 x = _layers.pad_map(x, row.padding)
                 kernel = _layers.varying_with(x, kernel)
-                x = _by_platform(_cpu.connect_locally, _layers.connect_locally, x, kernel)
+                on_cpu = functools.partial(_cpu.patch_product, operands=self.dtype)
+                x = self._by_platform(on_cpu, _layers.connect_locally, x, kernel)
                 return _add_bias(x, bias)
             case rows.Dense():
                 x = _flatten(x)
                 kernel, bias = self._weights(row, (x.shape[-1], row.units or self.classes))
-                return _add_bias(_layers.matmul(x, kernel), bias)
+                return _add_bias(self._by_platform(jnp.matmul, _layers.matmul, x, kernel), bias)
             case rows.MaxPool():
-                return _by_platform(
-                    _cpu.max_pool, _layers.max_pool, x, size=row.size, stride=row.stride
-                )
+                return self._by_platform(_cpu.max_pool, _layers.max_pool, x, **_window(row))
             case rows.AveragePool():
-                return _average_pool(x, row.size, row.stride)
+                sums = self._by_platform(_cpu.sum_pool, _layers.sum_pool, x, **_window(row))
+                counts = _layers.covers(len(x), **_window(row)).sum(1)
+                return sums / jnp.asarray(np.outer(counts, counts)[:, :, None, None], x.dtype)
             case rows.Rnorm():
-                return _by_platform(_cpu.rnorm, _layers.rnorm, x)
+                return self._by_platform(_cpu.rnorm, _layers.rnorm, x)
             case rows.BatchNorm():
                 return self._normalise(row, x, train) if self.batch_norm else x
             case rows.Activation():
@@ -145,6 +155,17 @@ class Network(nn.Module):
                 return self._drop(x, train)
             case _:
                 assert_never(row)
+
+    @nn.nowrap
+    def _by_platform(
+        self, on_cpu: Callable[..., Any], elsewhere: Callable[..., Any], *arrays: Any, **sizes: int
+    ) -> jax.Array:
+        def default(*arrays: jax.Array) -> jax.Array:
+            narrow = (each.astype(self.dtype) for each in arrays)
+            return elsewhere(*narrow, **sizes).astype(self._map_dtype)
+
+        cpu = functools.partial(on_cpu, **sizes)
+        return jax.lax.platform_dependent(*arrays, cpu=cpu, default=default)
 
     @nn.nowrap
     def _weights(
@@ -159,7 +180,7 @@ class Network(nn.Module):
         if self.initializer == "he" and row is not self.table.rows[-1]:
             std = math.sqrt(2 / math.prod(shape[:-1]))
         bias_shape = (*positions, shape[-1]) if biased else None
-        return _Weights((*positions, *shape), bias_shape, std, self.dtype, name=row.name)()
+        return _Weights((*positions, *shape), bias_shape, std, self._map_dtype, name=row.name)()
 
     @nn.nowrap
     def _normalise(self, row: rows.BatchNorm, x: jax.Array, train: bool) -> jax.Array:
@@ -168,7 +189,7 @@ class Network(nn.Module):
             momentum=0.9,
             use_bias=False,
             use_scale=False,
-            dtype=self.dtype,
+            dtype=self._map_dtype,
             axis_name=self.axis_name,
             name=row.name,
         )(x)
@@ -209,17 +230,8 @@ class _Weights(nn.Module):
         return (self.std * flat).reshape(self.kernel_shape)
 
 
-def _by_platform(
-    on_cpu: Callable[..., Any], elsewhere: Callable[..., Any], *arrays: jax.Array, **sizes: int
-) -> jax.Array:
-    cpu, default = (functools.partial(form, **sizes) for form in (on_cpu, elsewhere))
-    return jax.lax.platform_dependent(*arrays, cpu=cpu, default=default)
-
-
-def _average_pool(x: jax.Array, size: int, stride: int) -> jax.Array:
-    sums = _by_platform(_cpu.sum_pool, _layers.sum_pool, x, size=size, stride=stride)
-    counts = _layers.covers(len(x), size, stride).sum(1)
-    return sums / jnp.asarray(np.outer(counts, counts)[:, :, None, None], x.dtype)
+def _window(row: rows.MaxPool | rows.AveragePool) -> dict[str, int]:
+    return {"size": row.size, "stride": row.stride}
 
 
 def _add_bias(x: jax.Array, bias: jax.Array | None) -> jax.Array:

@@ -7,11 +7,25 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from edropout.networks import _cpu, _layers, _network
+from edropout.networks import Network, Table, _cpu, _layers
+from edropout.networks._tables import AveragePool
 from tests.networks import loops
 
 # (side, size, stride): those of the tables, then exact fits, a long overlap and gaps.
 POOLS = [(21, 2, 2), (7, 3, 3), (12, 3, 2), (3, 3, 2), (6, 4, 1), (7, 2, 3)]
+
+
+def fourier_convolve(x, kernel, padding, operands=jnp.float32):
+    return _cpu.fourier_convolve(x, kernel, padding, operands)
+
+
+def patch_convolve(x, kernel, padding, operands=jnp.float32):
+    return _cpu.patch_product(_layers.pad_map(x, padding), kernel, operands)
+
+
+def average_pool(x, size, stride):
+    table = Table(len(x), (AveragePool("pool", size, stride),))
+    return Network(table, 1).apply({}, x.transpose(2, 0, 1, 3))
 
 
 def normal(*shape, seed=0):
@@ -56,13 +70,13 @@ def assert_matches(layer, reference, *inputs, dtype=jnp.float32, tolerance=1e-5)
 @pytest.mark.parametrize(
     ("method", "side", "size", "padding"),
     [
-        (_cpu.fourier_convolve, 11, 5, 0),
-        (_cpu.fourier_convolve, 8, 5, 2),
-        (_cpu.fourier_convolve, 6, 4, 0),
-        (_cpu.fourier_convolve, 3, 5, 2),
-        (_cpu.fourier_convolve, 2, 1, 1),
-        (_cpu.patch_convolve, 6, 4, 0),
-        (_cpu.patch_convolve, 8, 5, 2),
+        (fourier_convolve, 11, 5, 0),
+        (fourier_convolve, 8, 5, 2),
+        (fourier_convolve, 6, 4, 0),
+        (fourier_convolve, 3, 5, 2),
+        (fourier_convolve, 2, 1, 1),
+        (patch_convolve, 6, 4, 0),
+        (patch_convolve, 8, 5, 2),
         (_layers.convolve, 8, 5, 2),
     ],
 )
@@ -71,15 +85,25 @@ def test_convolution(method, side, size, padding):
     assert_matches(layer, reference, normal(2, side, side, 3), normal(size, size, 3, 4, seed=5))
 
 
-@pytest.mark.parametrize("method", [_cpu.fourier_convolve, _cpu.patch_convolve])
-def test_convolution_in_bfloat16_loses_no_more_than_its_rounding(method):
-    layer, reference = partial(method, padding=2), partial(loops.conv, padding=2)
-    inputs = normal(2, 8, 8, 8), normal(5, 5, 8, 4, seed=5)
-    assert_matches(layer, reference, *inputs, dtype=jnp.bfloat16, tolerance=2**-7)
+@pytest.mark.parametrize("maps", [jnp.float32, jnp.bfloat16])
+@pytest.mark.parametrize(
+    ("method", "reference", "positions"),
+    [
+        (fourier_convolve, loops.conv, ()),
+        (patch_convolve, loops.conv, ()),
+        (patch_convolve, loops.local, (6, 6)),
+    ],
+)
+def test_products_in_bfloat16_lose_no_more_than_its_rounding(method, reference, positions, maps):
+    layer = partial(method, padding=2, operands=jnp.bfloat16)
+    inputs = normal(2, 6, 6, 8), normal(*positions, 5, 5, 8, 4, seed=5)
+    assert_matches(layer, partial(reference, padding=2), *inputs, dtype=maps, tolerance=2**-7)
 
 
 @pytest.mark.parametrize(("side", "size", "padding"), [(6, 3, 1), (5, 2, 0)])
-@pytest.mark.parametrize("method", [_cpu.connect_locally, _layers.connect_locally])
+@pytest.mark.parametrize(
+    "method", [partial(_cpu.patch_product, operands=jnp.float32), _layers.connect_locally]
+)
 def test_local(method, side, size, padding):
     out = side + 2 * padding - size + 1
     assert_matches(
@@ -100,7 +124,7 @@ def test_rnorm(method, channels):
 @pytest.mark.parametrize(("side", "size", "stride"), POOLS)
 def test_average_pool(side, size, stride):
     assert_matches(
-        partial(_network._average_pool, size=size, stride=stride),
+        partial(average_pool, size=size, stride=stride),
         partial(loops.pool, size=size, stride=stride, reduce=np.mean),
         normal(2, side, side, 3),
     )
