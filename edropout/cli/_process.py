@@ -12,6 +12,7 @@ from pathlib import Path
 
 import jax
 
+from edropout._environment import usable_cores
 from edropout._errors import InputError
 from edropout.networks import keep_freed_memory
 
@@ -24,6 +25,8 @@ def prepare_process() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "edropout-compiled"
+    # XLA divides a program's loops among the cores as it compiles, but its cache forgets how many.
+    cache /= f"{usable_cores()}-cores"
     with contextlib.suppress(OSError):
         cache.mkdir(parents=True, exist_ok=True)
     if os.access(cache, os.W_OK):

@@ -59,7 +59,7 @@ def kill_after_two_evaluations(out, *processes):
 
 
 def test_a_killed_run_resumes_exactly(start, tmp_path, whole):
-    assert list(Path(os.environ["XDG_CACHE_HOME"]).glob("edropout-compiled/jit_step*"))
+    assert list(Path(os.environ["XDG_CACHE_HOME"]).glob("edropout-compiled/*-cores/jit_step*"))
 
     kill_after_two_evaluations(tmp_path / "killed", start("--out killed --checkpoint-seconds 0"))
     assert start("--out killed").wait(300) == 0
