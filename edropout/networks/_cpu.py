@@ -30,7 +30,8 @@ from edropout.networks._layers import (
 
 # With fewer input channels the transforms cost more than the products that they save.
 _FOURIER_CHANNELS = 8
-_VECTOR = 16  # float32 numbers in the widest register
+_SMALL_MATRIX = 2048  # up to so many weights, narrowing the operands costs more than it saves
+_VECTOR = 4  # float32 numbers in the narrowest register
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
@@ -67,7 +68,10 @@ def _mixed(matrix: np.ndarray, x: jax.Array) -> jax.Array:
 
 
 def convolve(x: jax.Array, kernel: jax.Array, padding: int, operands: DTypeLike) -> jax.Array:
-    if x.shape[-1] >= _FOURIER_CHANNELS:
+    by_spectra = x.shape[-1] >= _FOURIER_CHANNELS
+    if math.prod(kernel.shape[2:] if by_spectra else kernel.shape) <= _SMALL_MATRIX:
+        operands = x.dtype
+    if by_spectra:
         return fourier_convolve(x, kernel, padding, operands)
     return patch_product(pad_map(x, padding), varying_with(x, kernel), operands)
 
