@@ -75,10 +75,12 @@ def cpu_instructions() -> list[str]:
 
 
 def has_fast_bfloat16(device: Any) -> bool:
-    """True for TPUs, and for NVIDIA's GPUs from the A100 on. A T4 or V100 only emulates it.
+    """True for TPUs, NVIDIA's GPUs from the A100 on, and CPUs with AVX-512 BF16.
 
-    No CPU counts, even with bfloat16 instructions, because the networks have shown no gain there.
+    A T4 or V100 only emulates it, and so does any CPU before jax 0.10.
     """
+    if device.platform == "cpu":
+        return "AVX-512 BF16" in cpu_instructions() and jax.__version_info__ >= (0, 10)
     if device.platform == "gpu":
         major = str(getattr(device, "compute_capability", "")).partition(".")[0]
         return major.isdecimal() and int(major) >= 8

@@ -40,8 +40,11 @@ def record_study(name: str, arguments: list[str]) -> None:
     out = Path("runs", "recorded", own)
     recording.copy_finished_runs(recording.RESULTS / own, out)
     before, ended = set(recording.finished_runs(out)), False
+    # Our records of a CPU are float32, also where it would choose bfloat16.
+    is_network = arguments[:1] != ["linear"] and jax.default_backend() == "cpu"
+    precision = ["--dtype", "float32"] * is_network
     try:
-        edropout(["reproduce", *arguments, "--out", str(out)])
+        edropout(["reproduce", *precision, *arguments, "--out", str(out)])
         ended = "--estimate" not in arguments
     finally:
         if not (out / "study.json").exists():  # at most the paper's rule has begun

@@ -18,11 +18,25 @@ def gpu(capability="9.0", process=0):
     return SimpleNamespace(platform="gpu", compute_capability=capability, process_index=process)
 
 
-def test_only_tpus_and_recent_gpus_have_fast_bfloat16():
+def test_tpus_and_only_recent_gpus_have_fast_bfloat16():
     fast = [SimpleNamespace(platform="tpu"), gpu("8.0"), gpu("9.0"), gpu("12.0")]
-    slow = [jax.devices()[0], gpu("7.5"), gpu("6.0"), gpu("gfx906")]
+    slow = [gpu("7.5"), gpu("6.0"), gpu("gfx906")]
     assert all(map(has_fast_bfloat16, fast))
     assert not any(map(has_fast_bfloat16, slow))
+
+
+@pytest.mark.parametrize(
+    ("flags", "version", "fast"),
+    [
+        ("avx512_bf16", (0, 10, 2), True),
+        ("avx512f", (0, 12), False),
+        ("avx512_bf16", (0, 7), False),
+    ],
+)
+def test_a_cpu_needs_the_instructions_and_a_jax_that_uses_them(monkeypatch, flags, version, fast):
+    monkeypatch.setattr("edropout._environment._cpu_info", lambda: {"flags": flags})
+    monkeypatch.setattr(jax, "__version_info__", version)
+    assert has_fast_bfloat16(jax.devices("cpu")[0]) == fast
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import jax
 import typer
 
 from edropout import __version__
-from edropout._environment import describe_slurm_gpus
+from edropout._environment import describe_slurm_gpus, has_fast_bfloat16
 from edropout._errors import InputError
 from edropout.cli import _options as options
 from edropout.cli._display import (
@@ -281,7 +281,9 @@ def _may_spawn(context: typer.Context) -> bool:
 
 
 def _show_devices(settings: Settings) -> None:
-    """Say so if some of the devices will be idle."""
+    """Say so if some of the devices will be idle, or are slow at the chosen precision."""
+    if settings.dtype == "bfloat16" and not has_fast_bfloat16(jax.devices()[0]):
+        say("This device only emulates bfloat16, so --dtype float32 is likely to be faster.")
     used, present = len(devices_for(settings.batch_size)), jax.device_count()
     if used < present:
         say(

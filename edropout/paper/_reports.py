@@ -76,6 +76,8 @@ def wording_for(identity: Identity, design: Design, method: str | None) -> Wordi
         notes.append(f"The two claims are the paper's about CIFAR-100{asked}.")
     if is_tuned and identity.kind == NetworkTask.kind:
         notes.append("The layers are the paper's. The training settings and the grid are ours.")
+    if settings.get("dtype") == "bfloat16":
+        notes.append("The runs computed in bfloat16. Our records are float32.")
     if MATCHED in design.arms:
         notes.append(f"{MATCHED} is standard dropout at a rate as noisy as {method}.")
     withheld = None

@@ -105,7 +105,7 @@ class Settings:
     dtype: str = setting(
         "auto",
         "",
-        "What to compute in; auto is bfloat16 on a TPU or a GPU that has it, else float32.",
+        "What to compute in; auto is bfloat16 on a device that is quick at it, else float32.",
         words=("auto", "float32", "bfloat16"),
     )
     parallel: str = setting("jit", "", "How to use several devices.", words=("jit", "pmap"))

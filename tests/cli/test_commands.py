@@ -217,6 +217,13 @@ def test_a_researchers_own_dropout_trains_a_network_of_the_paper(edropout, tmp_p
     assert first["train_loss"] == pytest.approx(np.log(10), abs=1e-5)  # all its logits are zero
 
 
+@pytest.mark.parametrize("is_fast", [False, True])
+def test_a_device_that_is_slow_at_bfloat16_says_so(edropout, monkeypatch, is_fast):
+    monkeypatch.setattr("edropout.cli._commands.train_network", lambda *_, **__: None)
+    monkeypatch.setattr("edropout.cli._commands.has_fast_bfloat16", lambda device: is_fast)
+    assert ("emulates" in edropout("train mnist --dataset digits --dtype bfloat16")) != is_fast
+
+
 def test_runs_in_bfloat16_are_announced(edropout, monkeypatch):
     monkeypatch.setattr("edropout.training._settings.has_fast_bfloat16", lambda device: True)
     monkeypatch.setattr("edropout.paper._reproduce.cost_of", lambda *_: Cost(0, 0, 0))

@@ -8,7 +8,13 @@ from edropout.paper import RECIPES
 from tests.data.samples import learnable
 
 TINY = replace(
-    RECIPES["mnist"], steps=12, batch_size=16, evaluations=3, dropout="standard", learning_rate=0.01
+    RECIPES["mnist"],
+    steps=12,
+    batch_size=16,
+    evaluations=3,
+    dropout="standard",
+    learning_rate=0.01,
+    dtype="float32",
 )
 
 
