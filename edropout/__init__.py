@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from edropout import theory as theory
     from edropout import training as training
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "InputError",
     "evolutional_dropout",

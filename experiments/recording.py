@@ -79,11 +79,12 @@ def record_report(name: str, study: Path, *, with_runs: bool) -> None:
     for part in summary.get("studies", [summary]):
         for arm in part["arms"].values():
             del arm["curves"]
-    for stale in (*(RESULTS / name).glob("*.*"), *(RESULTS / name).glob("sets/*/*.png")):
-        stale.unlink()
+    for pattern in ("*.*", "**/*.png", "**/study.json"):  # a design may have gained an arm
+        for stale in (RESULTS / name).glob(pattern):
+            stale.unlink()
     if with_runs:
         copy_finished_runs(study, RESULTS / name)
-    patterns = ("summary.md", "summary.csv", "*.png", "sets/*/*.png", f"{RULE_FOLDER}/*.png")
+    patterns = ("summary.md", "summary.csv", "*.png", "sets/*/*.png", f"**/{RULE_FOLDER}/*.png")
     for path in (path for pattern in patterns for path in study.glob(pattern)):
         copy = RESULTS / name / path.relative_to(study)
         copy.parent.mkdir(parents=True, exist_ok=True)
