@@ -136,7 +136,11 @@ PUBLISHED = {
         all_arms=(_UNSCALED, "evolutional", _SAME_STEP, "standard", *_BY_THE_RULE),
         baseline=_UNSCALED,
         control=_SAME_STEP,
-        variants=_CONTROLS | {arm: Variant(arm, _SLOW) for arm in ("standard", _UNSCALED)},
+        variants={
+            **_CONTROLS,
+            **{arm: Variant(arm, _SLOW) for arm in ("standard", _UNSCALED)},
+            f"{_UNSCALED}-same-step": Variant(_UNSCALED),
+        },
         drawn={"evolutional": ("evolutional",), "standard": (_UNSCALED, "standard")},
         described={
             "as_described": _TUNED_PAIR,
