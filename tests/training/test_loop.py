@@ -50,14 +50,15 @@ def test_the_run_folder(unbroken):
 
 
 def test_a_run_resumes_in_the_precision_that_it_started_with(tmp_path, monkeypatch):
+    auto = replace(TINY, dtype="auto")
     def stop(step, line):
         if step == 2:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as on_a_tpu, pytest.raises(KeyboardInterrupt):
         on_a_tpu.setattr("edropout.training._settings.has_fast_bfloat16", lambda device: True)
-        train(TINY, DATA, tmp_path, on_step=stop, checkpoint_seconds=0)
-    assert train(TINY, DATA, tmp_path).request.settings["dtype"] == "bfloat16"
+        train(auto, DATA, tmp_path, on_step=stop, checkpoint_seconds=0)
+    assert train(auto, DATA, tmp_path).request.settings["dtype"] == "bfloat16"
 
 
 def test_the_loaded_model_gives_the_recorded_scores(unbroken):
