@@ -1,6 +1,7 @@
 """Does a CPU learn in bfloat16 as it does in float32? It repeats the start of the recorded runs.
 
-Each seed has the same initial weights, order of images and keys in both precisions.
+Each seed keeps its initial weights, order of images and keys. The repeat in float32 shows how far
+a run drifts from its record by rounding alone, on other code or another processor.
 """
 
 import argparse
@@ -26,14 +27,16 @@ def main() -> None:
         recorded = RunFolder(RESULTS / f"as-published/cifar100/final/evolutional/seed-{seed}")
         if recorded.request().data["sha256"] != images.provenance["sha256"]:
             parser.error("The recorded runs have another copy of CIFAR-100, so none would pair.")
-        wide = recorded.metrics()[_EVALUATIONS - 1]
-        short = {"steps": wide["step"], "evaluations": _EVALUATIONS, "schedule": "constant"}
-        settings = replace(Settings(**recorded.request().settings), dtype="bfloat16", **short)
-        result = train_network(settings, images, Path(f"runs/precision/seed-{seed}"))
-        assert result
-        lines = {"float32": wide, "bfloat16": result.metrics[-1]}
-        scores = {dtype: {name: line[name] for name in _METRICS} for dtype, line in lines.items()}
-        pairs.append({"seed": seed, "step": wide["step"], **scores})
+        lines = {"recorded": recorded.metrics()[_EVALUATIONS - 1]}
+        steps = lines["recorded"]["step"]
+        short = {"steps": steps, "evaluations": _EVALUATIONS, "schedule": "constant"}
+        for dtype in ("bfloat16", "float32"):
+            settings = replace(Settings(**recorded.request().settings), dtype=dtype, **short)
+            result = train_network(settings, images, Path(f"runs/precision/{dtype}/seed-{seed}"))
+            assert result
+            lines[dtype] = result.metrics[-1]
+        scores = {run: {name: line[name] for name in _METRICS} for run, line in lines.items()}
+        pairs.append({"seed": seed, "step": steps, **scores})
         print(pairs[-1], flush=True)
     record("precision", {"pairs": pairs})
 
