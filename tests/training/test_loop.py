@@ -51,6 +51,7 @@ def test_the_run_folder(unbroken):
 
 def test_a_run_resumes_in_the_precision_that_it_started_with(tmp_path, monkeypatch):
     auto = replace(TINY, dtype="auto")
+
     def stop(step, line):
         if step == 2:
             raise KeyboardInterrupt
