@@ -130,9 +130,26 @@ def _check_outputs(traced: "_Pass", y: Any, scores: Scores) -> None:
 
 
 def _marked_noise(key: Array, x: Array, rate: float) -> Array:
-    jax.debug.callback(lambda key: None, key)  # an effect, which shows where the key comes from
     with jax.named_scope(_ARM):
         return x * jax.random.bernoulli(key, 0.5, x.shape)
+
+
+def _arm_draws_from(program: Any, sources: set[Any], within: str = "") -> bool:
+    """Whether any draw of the arm depends on one of those variables."""
+    for equation in program.eqns:
+        reached = [isinstance(each, Var) and each in sources for each in equation.invars]
+        scope = f"{within}/{equation.source_info.name_stack}"
+        if not any(reached):
+            continue
+        if equation.primitive.name == "random_bits" and _ARM in scope:
+            return True
+        for inner in inner_programs(equation):
+            body = getattr(inner, "jaxpr", inner)
+            passed = zip(body.invars[::-1], reached[::-1], strict=False)
+            if _arm_draws_from(body, {each for each, is_reached in passed if is_reached}, scope):
+                return True
+        sources.update(equation.outvars)
+    return False
 
 
 def _why_no_arm_acts(user: UserModel, idle: list[_Call], others: list[_Call], remedy: str) -> str:
@@ -171,11 +188,8 @@ class _Watcher:
         """
         signs = self._signs = set()
 
-        def run(weights: Any, x: Any) -> None:
-            self._run(Keys.of(jax.random.key(0)), weights, x)
-
-        jax.jit(run)(self.armed.weights, x)
-        jax.effects_barrier()
+        run = jax.jit(functools.partial(self._run, Keys.of(jax.random.key(0))))
+        jax.block_until_ready(run(self.armed.weights, x))
         return signs
 
     def _run(self, keys: Keys, weights: Any, x: Any) -> Any:
@@ -224,13 +238,21 @@ class _Watcher:
                     f"scored. {self.remedy}"
                 )
         x = given.arguments.get("inputs") if _is_flax(module, "Dropout") else None
-        if (signs := self._signs) is not None and (is_frozen or x is not None):
-            sign = _is_initial(module) if is_frozen else are_attention_weights(x)
-            jax.debug.callback(lambda sign: signs.add((path, bool(sign))), sign)
         rate = vars(module).get("rate", vars(module).get("dropout_rate"))
         rate = rate if self.has_own_rates else None
         with self._inside(_Call(path, module, rate, is_frozen)):
-            return call(*args, **kwargs)
+            y = call(*args, **kwargs)
+        if (signs := self._signs) is None or not (is_frozen or x is not None):
+            return y
+
+        def note(sign: Any) -> np.bool_:
+            signs.add((path, bool(sign)))
+            return np.True_
+
+        # The output depends on the callback, because `nn.scan` refuses a body that has an effect.
+        sign = _is_initial(module) if is_frozen else are_attention_weights(x)
+        noted = jax.pure_callback(note, np.True_, sign, vmap_method="sequential")
+        return jnp.where(noted, y, jnp.zeros_like(y))
 
     @contextlib.contextmanager
     def _inside(self, call: _Call) -> Iterator[None]:
@@ -270,8 +292,8 @@ class _Pass(_Watcher):
             ) from error
         # The inputs begin with the two keys.
         self.program, for_outputs = dce_jaxpr(traced.jaxpr, [True] * len(traced.jaxpr.outvars))
-        _, for_effects = dce_jaxpr(traced.jaxpr, [False] * len(traced.jaxpr.outvars))
-        self.uses_dropout_key, self.has_fresh_masks = for_outputs[0], any(for_effects[:2])
+        self.uses_dropout_key = for_outputs[0]
+        self.has_fresh_masks = _arm_draws_from(traced.jaxpr, set(traced.jaxpr.invars[:2]))
         self.drops_many_axes = False
         for equation, scope in equations(self.program):
             self.drops_many_axes |= _ARM in scope and equation.outvars[0].aval.ndim > 2

@@ -569,3 +569,23 @@ def test_an_nnx_batch_norm_trains_unless_its_author_froze_it(tmp_path):
     frozen, _, trained, _ = load_checkpoint(tmp_path)[0]["model_state"].values()
     assert not frozen.any()
     assert trained.all()
+
+
+def test_dropout_inside_a_scan_is_replaced_and_its_attention_weights_are_named():
+    class Block(nn.Module):
+        train: bool
+
+        @nn.compact
+        def __call__(self, x, _):
+            return nn.Dropout(0.1, deterministic=not self.train)(nn.softmax(nn.Dense(4)(x))), None
+
+    class Stack(nn.Module):
+        @nn.compact
+        def __call__(self, x, train):
+            rngs = {"params": True, "dropout": True}
+            blocks = nn.scan(Block, {"params": 0}, split_rngs=rngs, length=2)(train)
+            return nn.Dense(2)(blocks(jnp.stack([x, x], 1), None)[0].mean(1))
+
+    opening = " ".join(task(Stack()).wording.opening)
+    assert "ScanBlock_0/Dropout_0" in opening
+    assert "attention weights" in opening
