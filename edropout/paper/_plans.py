@@ -85,10 +85,8 @@ class Plan:
             if values == () or any(values.count(value) > 1 for value in values or ()):
                 raise InputError(f"{name} must list at least one value and none twice: {values}.")
         for arm in self.arms:
-            if callable(method := self.variant(arm).method):
-                continue
             try:
-                with_changes(self.settings, {"dropout": method})
+                with_changes(self.settings, {"dropout": self.variant(arm).method})
             except InputError as error:
                 own = ", ".join(map(repr, self.variants))
                 raise InputError(f"In arms: {error} This study also takes {own}.") from None
