@@ -61,7 +61,7 @@ def with_setting_flags(
 
 def _as_parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
     help, words = field.metadata["help"], field.metadata["words"]
-    if not field.metadata["limit"]:
+    if field.metadata["limit"] == "choice":
         help += f" One of: {', '.join(words)}."
     kind: Any = field.type if field.type in (int, float, bool) else str
     option = typer.Option(help=help, rich_help_panel="Settings", show_default=False)

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from edropout._arms import LINEAR_ARMS, find_arm
 from edropout._errors import InputError
+from edropout._limits import require
 from edropout.linear._examples import (
     Coefficients,
     Examples,
@@ -23,13 +24,8 @@ from edropout.linear._examples import (
     as_importance,
     as_rows,
     canonical,
-    is_count,
-    is_positive,
     likeliest,
     probabilities,
-    require,
-    require_flag,
-    require_rate,
 )
 from edropout.linear._solver import Options, Solver, least_held_out_loss
 
@@ -188,14 +184,11 @@ class DropoutClassifier(ClassifierMixin, BaseEstimator):
 
     def _check_parameters(self) -> None:
         find_arm(str(self.dropout), LINEAR_ARMS)
-        require_rate(self.rate)
-        if not _is_auto(self.epochs):
-            require("epochs", self.epochs, 'a whole number from 1, or "auto"', is_count)
-        if not _is_auto(self.learning_rate):
-            require("learning_rate", self.learning_rate, 'positive or "auto"', is_positive)
-        if not _is_auto(self.standardize):
-            require_flag("standardize", self.standardize, 'True, False or "auto"')
-        require_flag("fit_intercept", self.fit_intercept)
+        require("below-one", rate=self.rate)
+        require("count", "auto", epochs=self.epochs)
+        require("positive", "auto", learning_rate=self.learning_rate)
+        require("flag", "auto", standardize=self.standardize)
+        require("flag", fit_intercept=self.fit_intercept)
 
     def _weights_of(self, classes: np.ndarray, y: np.ndarray, importance: np.ndarray) -> np.ndarray:
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
@@ -207,7 +200,7 @@ class DropoutClassifier(ClassifierMixin, BaseEstimator):
 
     def _options(self, count: int) -> Options:
         epochs = self.epochs
-        if _is_auto(epochs):
+        if epochs == "auto":
             epochs = np.clip(math.ceil(_STEPS_WANTED / count), _FEWEST_EPOCHS, _MOST_EPOCHS)
         seed = check_random_state(self.random_state).randint(2**31 - 1, size=2).tolist()
         arm, intercept = LINEAR_ARMS[self.dropout], bool(self.fit_intercept)
@@ -215,7 +208,7 @@ class DropoutClassifier(ClassifierMixin, BaseEstimator):
 
     def _train(self, examples: Examples, options: Options) -> Coefficients:
         versions = self._versions(examples, options.intercept)
-        if _is_auto(self.learning_rate):
+        if self.learning_rate == "auto":
             solver, step_size, units = _search(versions, options)
         else:
             ((examples, units),) = versions
@@ -231,8 +224,8 @@ class DropoutClassifier(ClassifierMixin, BaseEstimator):
 
     def _versions(self, examples: Examples, centre: bool) -> list[_Version]:
         """Return the examples as given or standardised, or both if the search is to choose."""
-        as_given, is_undecided = (examples, None), _is_auto(self.standardize)
-        if not self.standardize or (is_undecided and not _is_auto(self.learning_rate)):
+        as_given, is_undecided = (examples, None), self.standardize == "auto"
+        if not self.standardize or (is_undecided and self.learning_rate != "auto"):
             return [as_given]
         _, units = rescaled = _standardized(examples, centre)
         if not is_undecided:
@@ -269,10 +262,6 @@ def _run_or_warn(solver: Solver, step_size: float) -> Coefficients:
             stacklevel=4,
         )
     return data.start if run.diverged else run.average
-
-
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
 
 
 def _counted(examples: Examples) -> Examples:

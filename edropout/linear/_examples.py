@@ -2,8 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
-from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -269,27 +267,3 @@ def as_importance(weights: Any, name: str, count: int) -> np.ndarray:
     if not weights.any():
         raise InputError(f"{name} must contain at least one non-zero weight.")
     return np.broadcast_to(weights, count)
-
-
-def require(name: str, value: Any, allowed: str, holds: Callable[[Any], bool]) -> None:
-    """Refuse a setting unless it is a number of which `holds` is true."""
-    number = value.item() if getattr(value, "shape", None) == () else value
-    if not isinstance(number, Real) or not holds(number):
-        raise InputError(f"{name} must be {allowed}, not {value!r}.")
-
-
-def require_rate(rate: Any) -> None:
-    require("rate", rate, "at least 0 and below 1", lambda value: 0 <= value < 1)
-
-
-def require_flag(name: str, value: Any, allowed: str = "True or False") -> None:
-    if not isinstance(value, bool | np.bool_):
-        raise InputError(f"{name} must be {allowed}, not {value!r}.")
-
-
-def is_positive(value: float) -> bool:
-    return 0 < value < math.inf
-
-
-def is_count(value: float) -> bool:
-    return isinstance(value, Integral) and value >= 1

@@ -11,6 +11,7 @@ import numpy as np
 from edropout._arms import LINEAR_ARMS, find_arm
 from edropout._core import check_key
 from edropout._errors import InputError
+from edropout._limits import require
 from edropout.linear._examples import (
     MAX_COLUMNS,
     Coefficients,
@@ -19,11 +20,6 @@ from edropout.linear._examples import (
     as_rows,
     as_targets,
     find_classes,
-    is_count,
-    is_positive,
-    require,
-    require_flag,
-    require_rate,
 )
 from edropout.linear._model import LinearModel
 from edropout.linear._solver import (
@@ -129,21 +125,17 @@ def fit(
         (20, 10, True)
     """
     arm = find_arm(dropout, LINEAR_ARMS)
-    require_rate(rate)
-    require("smoothing", smoothing, "between 0 and 1", lambda value: 0 <= value <= 1)
-    require("radius", radius, "a positive number", is_positive)
-    if learning_rate not in ("auto", "paper", "theorem"):
-        allowed = 'positive, "auto", "paper" or "theorem"'
-        require("learning_rate", learning_rate, allowed, is_positive)
-    require("epochs", epochs, "a whole number from 1", is_count)
-    require("steps", steps, "a whole number from 0", lambda value: is_count(value + 1))
-    require_flag("intercept", intercept)
-    if features is not None:
-        require("features", features, "a whole number from 1", is_count)
+    require("below-one", rate=rate)
+    require("fraction", smoothing=smoothing)
+    require("positive", radius=radius)
+    require("positive", "auto", "paper", "theorem", learning_rate=learning_rate)
+    require("count", epochs=epochs, features=1 if features is None else features)
+    require("whole", steps=steps)
+    require("flag", intercept=intercept)
     examples, held_out, classes = _read_examples(X, y, test)
     passes = Fraction(int(steps), examples.targets.size) or int(epochs)
     evaluations = math.ceil(_EVALUATIONS_PER_EPOCH * passes) if evaluations is None else evaluations
-    require("evaluations", evaluations, "a whole number from 1", is_count)
+    require("count", evaluations=evaluations)
     options = Options(
         arm,
         float(rate),
@@ -159,8 +151,11 @@ def fit(
     columns, used = solver.data.columns, solver.data.non_empty.size
     if not used:
         raise InputError("X is all zeros, so there is nothing to learn from.")
-    allowed = f"a whole number from {used:,} (the non-empty columns) to {MAX_COLUMNS:,}"
-    require("features", solver.features, allowed, lambda d: used <= d <= MAX_COLUMNS)
+    if not used <= solver.features <= MAX_COLUMNS:
+        raise InputError(
+            f"features must be from {used:,} (the non-empty columns) to {MAX_COLUMNS:,}, "
+            f"not {features}."
+        )
 
     grid: tuple[float, ...] = ()
     if learning_rate == "auto":

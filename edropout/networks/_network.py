@@ -11,11 +11,11 @@ import numpy as np
 from flax import linen as nn
 
 from edropout._errors import InputError
+from edropout._limits import require
 from edropout.networks import _cpu, _layers
 from edropout.networks import _tables as rows
 
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {"relu": nn.relu, "sigmoid": nn.sigmoid}
-_INITS = ("gaussian", "he")
 _PIXEL_DEVIATION = 64  # He's rule assumes inputs of deviation 1
 
 
@@ -57,14 +57,8 @@ class Network(nn.Module):
     axis_name: str | None = None
 
     def __post_init__(self) -> None:
-        if self.initializer not in _INITS:
-            raise InputError(
-                f"Unknown initializer {self.initializer!r}. Use one of: {', '.join(_INITS)}."
-            )
-        if self.activation not in _ACTIVATIONS:
-            raise InputError(
-                f"Unknown activation {self.activation!r}. Use one of: {', '.join(_ACTIVATIONS)}."
-            )
+        require("choice", "gaussian", "he", initializer=self.initializer)
+        require("choice", *_ACTIVATIONS, activation=self.activation)
         if self.batch_norm and not self.table.has_batch_norm:
             raise InputError(
                 "This network has no batch-norm layers to switch on. "

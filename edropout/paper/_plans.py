@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from edropout._arms import DropoutFunction
 from edropout._errors import InputError
+from edropout._limits import require
 from edropout.paper._curves import papers_curves
 from edropout.runs import defaults_of, with_changes
 from edropout.study import check_seeds
@@ -77,9 +78,7 @@ class Plan:
     variants: Mapping[str, Variant] = field(default_factory=lambda: {MATCHED: Variant("standard")})
 
     def __post_init__(self) -> None:
-        for name in _SWITCHES:
-            if not isinstance(getattr(self, name), bool):
-                raise InputError(f"{name} must be true or false, not {getattr(self, name)!r}.")
+        require("flag", **{name: getattr(self, name) for name in _SWITCHES})
         for name in _LISTS:
             values = getattr(self, name)
             if values == () or any(values.count(value) > 1 for value in values or ()):
@@ -91,7 +90,7 @@ class Plan:
                 own = ", ".join(map(repr, self.variants))
                 raise InputError(f"In arms: {error} This study also takes {own}.") from None
         for rate in self.rates or ():
-            with_changes(self.settings, {"rate": rate})
+            require("below-one", rate=rate)
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -130,7 +129,7 @@ class Plan:
         own |= {name: changes[name] for name in _SWITCHES if name in changes}
         shared = {name: value for name, value in changes.items() if name not in own}
         for learning_rate in own.get("learning_rates", ()):
-            with_changes(Settings(), {"learning_rate": learning_rate})
+            require("positive", learning_rate=learning_rate)
         if changes.get("validation") == 0:
             raise InputError("A study picks step sizes on held-out data. Set validation above 0.")
         if own.get("arms") == ("all",):

@@ -2,39 +2,20 @@
 
 import dataclasses
 import difflib
-import math
 import tomllib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from edropout._errors import InputError
+from edropout._limits import require
 
 _Settings = TypeVar("_Settings")
 _MAX_CONFIG_SIZE = 2**16
 
 
-class Limit(NamedTuple):
-    """Which values a setting takes."""
-
-    wording: str
-    holds: Callable[[Any], bool]
-
-
-_LIMITS = {
-    "count": Limit("a whole number from 1 to 2^31 - 1", lambda n: _is_whole(n) and n >= 1),
-    "whole": Limit("a whole number from 0 to 2^31 - 1", lambda n: _is_whole(n) and n >= 0),
-    "positive": Limit("a number above 0", lambda x: _is_number(x) and x > 0),
-    "non-negative": Limit("a number from 0", lambda x: _is_number(x) and x >= 0),
-    "fraction": Limit("a number from 0 to 1", lambda x: _is_number(x) and 0 <= x <= 1),
-    "below-one": Limit("a number from 0 to below 1", lambda x: _is_number(x) and 0 <= x < 1),
-    "flag": Limit("true or false", lambda value: isinstance(value, bool)),
-    "text": Limit("text in quotes", lambda value: isinstance(value, str)),
-}
-
-
 def setting(default: Any, limit: str, help: str, *, words: Collection[str] = ()) -> Any:
-    """Declare a field. It takes any of `words`, and whatever the named `limit` (if any) allows."""
+    """Declare a field. It takes any of `words`, and whatever the named `limit` allows."""
     return dataclasses.field(
         default=default, metadata={"limit": limit, "help": help, "words": words}
     )
@@ -43,12 +24,8 @@ def setting(default: Any, limit: str, help: str, *, words: Collection[str] = ())
 def check_settings(settings: Any) -> None:
     """Raise `InputError` for the first field that is out of its limits."""
     for field in dataclasses.fields(settings):
-        value, words = getattr(settings, field.name), field.metadata["words"]
-        limit = _LIMITS.get(field.metadata["limit"])
-        if (isinstance(value, str) and value in words) or (limit and limit.holds(value)):
-            continue
-        allowed = [*([limit.wording] if limit else []), *map(repr, words)]
-        raise InputError(f"{field.name} must be {' or '.join(allowed)}, not {value!r}.")
+        limit, words = field.metadata["limit"], field.metadata["words"]
+        require(limit, *words, **{field.name: getattr(settings, field.name)})
 
 
 def defaults_of(settings: Any) -> dict[str, Any]:
@@ -104,11 +81,3 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def _is_simple(value: Any) -> bool:
     return abs(value) < 2**63 if isinstance(value, int) else not isinstance(value, list | dict)
-
-
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, int) and not isinstance(value, bool) and value < 2**31
-
-
-def _is_number(value: Any) -> bool:
-    return _is_whole(value) or (isinstance(value, float) and math.isfinite(value))

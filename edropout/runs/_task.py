@@ -11,6 +11,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 
 from edropout._arms import ArmDropout, arguments_of
 from edropout._errors import InputError
+from edropout._limits import require
 
 Line = Mapping[str, Any]
 """The metrics of one evaluation."""
@@ -18,7 +19,6 @@ Line = Mapping[str, Any]
 LARGEST = 1e100
 """From here on a number counts as infinite, since statistics must be able to square it."""
 
-_SUMMARIES = ("mean", "last", "quantiles")
 _EXAMPLE = 'At each evaluation, yield a dict such as {"step": 100, "error": 0.07}.'
 
 
@@ -42,8 +42,7 @@ class Column:
     summary: Literal["mean", "last", "quantiles"] = "last"
 
     def __post_init__(self) -> None:
-        if self.summary not in _SUMMARIES:
-            raise InputError(f"summary must be one of {_SUMMARIES}, not {self.summary!r}.")
+        require("choice", "mean", "last", "quantiles", summary=self.summary)
 
 
 @dataclass(frozen=True)
@@ -70,8 +69,7 @@ class Metrics:
     columns: tuple[Column, ...] = ()
 
     def __post_init__(self) -> None:
-        if not 0 <= self.test_share < 1:
-            raise InputError(f"test_share must be from 0 to below 1, not {self.test_share!r}.")
+        require("below-one", test_share=self.test_share)
         if not all(isinstance(column, Column) for column in self.columns):
             raise InputError(f"columns must list Column(key, label), not {self.columns!r}.")
 

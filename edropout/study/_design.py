@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from edropout._arms import GENERAL_ARMS, Arm, ArmDropout, Method, find_arm
 from edropout._errors import InputError
+from edropout._limits import require
 from edropout.runs import Identity, Metrics, Result, Version, Wording, is_number
 
 DEFAULT_RATE = 0.5
@@ -154,8 +155,7 @@ def make_design(
         dropout = each if isinstance(each, ArmDropout) else ArmDropout(each, TUNED)
         fixed = own.get(name, {}).pop("rate", dropout.rate)
         methods[name], rates[name] = dropout.method, fixed if dropout.has_rate else NO_RATE
-    if not (is_number(margin) and 0 <= margin < 1):
-        raise InputError(f"margin must be a share from 0 to below 1, such as 0.01, not {margin!r}.")
+    require("below-one", margin=margin)
     checked_grid = _check_grid({} if grid is None else grid)
     design = Design(
         rates,

@@ -4,7 +4,6 @@ import functools
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -17,6 +16,7 @@ from jax import Array
 from edropout._arms import GENERAL_ARMS, Arm, ArmDropout, Method, arguments_of
 from edropout._core import find_scheme
 from edropout._errors import InputError
+from edropout._limits import require
 from edropout.runs import DATA_PART, Identity, Line, Metrics, Task, Trial, Wording
 from edropout.training._examples import UserData
 from edropout.training._hashes import contents_of, sha256_of
@@ -290,9 +290,7 @@ class _FlaxTask(Task):
 
 
 def _counts(**values: Any) -> dict[str, int]:
-    for name, value in values.items():
-        if not isinstance(value, Integral) or int(value) < 1:
-            raise InputError(f"{name} must be a whole number from 1, not {value!r}.")
+    require("count", **values)
     return {name: int(value) for name, value in values.items()}
 
 

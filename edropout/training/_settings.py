@@ -58,12 +58,12 @@ def _groups(params: Any) -> Any:
 class Settings:
     """Everything that decides a run's outcome. Each field is also a flag and a TOML key."""
 
-    network: str = setting("mnist", "", "The paper's network.", words=TABLES)
+    network: str = setting("mnist", "choice", "The paper's network.", words=TABLES)
     dataset: str = setting(
         "mnist", "text", f"{', '.join(IMAGE_SOURCES)}, tfds:NAME, or the path of your own images."
     )
     dropout: str | DropoutFunction = setting(  # noqa: RUF009
-        "evolutional", "", "The arm.", words=NETWORK_ARMS
+        "evolutional", "choice", "The arm.", words=NETWORK_ARMS
     )
     rate: float = setting(
         0.5, "below-one", "The dropout rate; multinomial arms make (1 - rate) d draws."
@@ -75,9 +75,9 @@ class Settings:
     seed: int = setting(0, "whole", "Seeds the weights, order, augmentation and masks.")
     learning_rate: float = setting(0.01, "positive", "The step size.")
     batch_size: int = setting(128, "count", "Examples in a step, over all devices.")
-    optimizer: str = setting("sgd", "", "The update rule.", words=OPTIMIZERS)
+    optimizer: str = setting("sgd", "choice", "The update rule.", words=OPTIMIZERS)
     momentum: float = setting(0.9, "below-one", "SGD's momentum, or Adam's first decay rate.")
-    schedule: str = setting("cut", "", "How the step size falls.", words=SCHEDULES)
+    schedule: str = setting("cut", "choice", "How the step size falls.", words=SCHEDULES)
     cut_at: float = setting(
         0.8, "fraction", "For cut: the share of the steps after which the step size falls tenfold."
     )
@@ -85,8 +85,10 @@ class Settings:
     decay_conv: float = setting(0.0, "non-negative", "Weight decay of the convolutions.")
     decay_local: float = setting(0.0, "non-negative", "Weight decay of the local layers.")
     decay_fc: float = setting(0.0, "non-negative", "Weight decay of the dense layers.")
-    initializer: str = setting("gaussian", "", "The initial weights.", words=("gaussian", "he"))
-    activation: str = setting("relu", "", "The nonlinearity.", words=("relu", "sigmoid"))
+    initializer: str = setting(
+        "gaussian", "choice", "The initial weights.", words=("gaussian", "he")
+    )
+    activation: str = setting("relu", "choice", "The nonlinearity.", words=("relu", "sigmoid"))
     image_size: int = setting(28, "count", "The side that images are resized to before cropping.")
     pixel_max: float = setting(
         255.0, "positive", "Pixels run from 0 to this, before their mean is subtracted."
@@ -104,11 +106,11 @@ class Settings:
     )
     dtype: str = setting(
         "auto",
-        "",
+        "choice",
         "What to compute in; auto is bfloat16 on a device that is quick at it, else float32.",
         words=("auto", "float32", "bfloat16"),
     )
-    parallel: str = setting("jit", "", "How to use several devices.", words=("jit", "pmap"))
+    parallel: str = setting("jit", "choice", "How to use several devices.", words=("jit", "pmap"))
 
     def __post_init__(self) -> None:
         if callable(self.dropout):  # a researcher's own, which fits wherever standard dropout does
@@ -152,7 +154,7 @@ class Settings:
 class LinearSettings:
     """Everything that decides a linear run's outcome. Each field is also a flag and a TOML key."""
 
-    dropout: str = setting("data-dependent", "", "The arm.", words=LINEAR_ARMS)
+    dropout: str = setting("data-dependent", "choice", "The arm.", words=LINEAR_ARMS)
     rate: float = setting(
         0.5, "below-one", "The dropout rate; multinomial arms make (1 - rate) d draws."
     )
