@@ -27,19 +27,17 @@ from edropout._core import (
     Stored,
     Swap,
     add_noise,
+    advance_moments,
+    apply_layer,
     check_fraction,
     check_rate,
     check_stored_moments,
-    evolutional_dropout,
     feature_shape,
     group_by_layer,
+    moments_of_call,
     name_by_path,
-    output_without_draws,
     path_name,
     pick_width,
-    second_moments,
-    smoothing_of,
-    update_moments,
     width_label,
 )
 
@@ -93,8 +91,7 @@ class Dropout(nn.Dropout):
         """Take the arguments of `EvolutionalDropout`'s call, and ignore `moments`."""
         if nn.merge_param("deterministic", self.deterministic, deterministic):
             return inputs
-        rate = float(self.rate) if isinstance(self.rate, bool) else self.rate
-        next_key = functools.partial(_next_key, self, rng)
+        next_key, rate = functools.partial(_next_key, self, rng), _rate_of(self)
         return add_noise(self.noise, next_key, inputs, rate, self.broadcast_dims, where)
 
 
@@ -166,23 +163,10 @@ class EvolutionalDropout(nn.Dropout):
         stored = self._stored_moments(inputs, where)
         if deterministic:
             return inputs
-        rate = check_rate(
-            float(self.rate) if isinstance(self.rate, bool) else self.rate, self.scheme
-        )
-        if (trivial := output_without_draws(inputs, rate)) is not None:
-            return trivial
-        return evolutional_dropout(
-            _next_key(self, rng),
-            inputs,
-            rate,
-            moments=stored if moments is None else moments,
-            scheme=self.scheme,
-            feature_axes=self.feature_axes,
-            broadcast_dims=self.broadcast_dims,
-            where=where,
-            axis_name=None if self.is_initializing() else self.axis_name,
-            smoothing=smoothing_of(self, inputs),
-        )
+        moments = stored if moments is None else moments
+        axis_name = None if self.is_initializing() else self.axis_name
+        next_key, rate = functools.partial(_next_key, self, rng), _rate_of(self)
+        return apply_layer(self, next_key, inputs, rate, axis_name, moments=moments, where=where)
 
     @nn.nowrap
     def _refuse_moments_from_before_the_swap(self) -> None:
@@ -205,7 +189,7 @@ class EvolutionalDropout(nn.Dropout):
             stored = self.get_variable(_STATS, _MOMENTS, self.moments)
             shape = None if stored is None else feature_shape(inputs, self.feature_axes)
             return None if shape is None else pick_width(stored, shape)
-        momentum = check_fraction("momentum", self.momentum)
+        check_fraction("momentum", self.momentum)
         if (shape := feature_shape(inputs, self.feature_axes)) is None:
             return None
         start = self._moments_at_start()
@@ -219,14 +203,7 @@ class EvolutionalDropout(nn.Dropout):
         widths = dict(now) if isinstance(now, Mapping) else {width_label(now.shape): now}
         running = widths.get(width_label(shape), before)
         if not self.is_initializing():
-            running = update_moments(
-                running,
-                inputs,
-                momentum,
-                feature_axes=self.feature_axes,
-                where=where,
-                axis_name=self.axis_name,
-            )
+            running = advance_moments(self, running, inputs, where)
         widths[width_label(shape)] = running
         self.put_variable(_STATS, _MOMENTS, widths if len(widths) > 1 else running)
         return before
@@ -256,6 +233,10 @@ class EvolutionalDropout(nn.Dropout):
 
 # Other subclasses of Flax's layer do something of their own, such as dropping whole paths.
 _REPLACEABLE = (nn.Dropout, Dropout, EvolutionalDropout)
+
+
+def _rate_of(layer: nn.Dropout) -> Scalar:
+    return float(layer.rate) if isinstance(layer.rate, bool) else layer.rate
 
 
 def _next_key(layer: nn.Dropout, given: Array | None) -> Array:
@@ -456,7 +437,7 @@ def _replace_layer(call: Callable[..., Any], args: Any, kwargs: Any, context: An
             vars(own).setdefault(_THIS_PASS, {})
             layer = _stand_in(layer, each.swap, path_name(path))
     if any(each.swap is _MEASURING for each in _IN_FORCE.get()):
-        _sow_moments(layer, args[0] if args else kwargs["inputs"], kwargs.get("where"))
+        _sow_moments(layer, args, kwargs)
     return (call if layer is own else layer)(*args, **kwargs)
 
 
@@ -617,11 +598,9 @@ def layer_moments(
     )
 
 
-def _sow_moments(layer: nn.Dropout, inputs: Array, where: ArrayLike | None) -> None:
-    axes = getattr(layer, "feature_axes", -1)
-    if (shape := feature_shape(inputs, axes)) is not None:
-        moments = second_moments(inputs, feature_axes=axes, where=where)
-        if not layer.sow("intermediates", _SOWN + width_label(shape), moments):
+def _sow_moments(layer: nn.Dropout, args: Any, kwargs: Any) -> None:
+    for width, moments in moments_of_call(layer, args, kwargs).items():
+        if not layer.sow("intermediates", _SOWN + width, moments):
             raise ValueError(
                 f"The moments of {'/'.join(layer.path)} cannot leave its nn.scan or nn.vmap. "
                 "Add 'intermediates': 0 to that transform's variable_axes."

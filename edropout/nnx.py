@@ -21,21 +21,18 @@ from edropout._core import (
     Stored,
     Swap,
     add_noise,
+    advance_moments,
+    apply_layer,
     check_fraction,
     check_rate,
     check_stored_moments,
-    evolutional_dropout,
     feature_shape,
     find_scheme,
     is_traced,
+    moments_of_call,
     name_by_path,
-    output_without_draws,
     path_name,
     pick_width,
-    second_moments,
-    smoothing_of,
-    update_moments,
-    width_label,
 )
 
 __all__ = ["Dropout", "EvolutionalDropout", "layer_moments", "replace_dropouts", "set_rate"]
@@ -203,22 +200,10 @@ class EvolutionalDropout(nnx.Dropout):
         """
         if _is_deterministic(self, deterministic):
             return inputs
-        rate = check_rate(_current_rate(self), self.scheme)
         stored = self._stored_moments(inputs, where)
-        if (trivial := output_without_draws(inputs, rate)) is not None:
-            return trivial
-        return evolutional_dropout(
-            _next_key(self, rngs),
-            inputs,
-            rate,
-            moments=stored if moments is None else moments,
-            scheme=self.scheme,
-            feature_axes=self.feature_axes,
-            broadcast_dims=self.broadcast_dims,
-            where=where,
-            axis_name=self.axis_name,
-            smoothing=smoothing_of(self, inputs),
-        )
+        given = {"moments": stored if moments is None else moments, "where": where}
+        next_key = functools.partial(_next_key, self, rngs)
+        return apply_layer(self, next_key, inputs, _current_rate(self), self.axis_name, **given)
 
     def _stored_moments(self, inputs: Array, where: ArrayLike | None) -> Array | None:
         """Return the stored moments to draw from, if any, and advance a running average."""
@@ -228,14 +213,7 @@ class EvolutionalDropout(nnx.Dropout):
         before = variable[...]
         if self.momentum is None:
             return before
-        updated = update_moments(
-            before,
-            inputs,
-            self.momentum,
-            feature_axes=self.feature_axes,
-            where=where,
-            axis_name=self.axis_name,
-        )
+        updated = advance_moments(self, before, inputs, where)
         if before.dtype != updated.dtype:
             # The model was cast to half precision, which would round each small update away.
             variable.update_from_state(jax.tree.map(lambda _: updated, variable))
@@ -478,11 +456,9 @@ def moments_during(model: nnx.Module, run: Callable[[Any], object]) -> dict[str,
 
 
 def _sow_moments(call: Callable[..., Any], layer: Any, args: Any, kwargs: Any) -> Any:
-    inputs, axes = args[0] if args else kwargs["inputs"], getattr(layer, "feature_axes", -1)
-    if (shape := feature_shape(inputs, axes)) is not None:
-        moments = second_moments(inputs, feature_axes=axes, where=kwargs.get("where"))
+    for width, moments in moments_of_call(layer, args, kwargs).items():
         # By hand: newer Flax sows only under nnx.capture, which older Flax lacks.
-        name = _SOWN + width_label(shape)
+        name = _SOWN + width
         setattr(layer, name, nnx.Intermediate((*getattr(layer, name, ()), moments)))
     return call(*args, **kwargs)
 

@@ -1,13 +1,9 @@
 """The maths: moments, probabilities, samplers and the layer. It needs only jax and numpy."""
 
-from edropout._core._attention import are_attention_weights, smoothing_of
+from edropout._core._attention import are_attention_weights
 from edropout._core._checks import check_fraction, check_key, check_stored_moments, feature_shape
-from edropout._core._layer import (
-    add_noise,
-    evolutional_dropout,
-    output_without_draws,
-    standard_dropout,
-)
+from edropout._core._layer import add_noise, evolutional_dropout, standard_dropout
+from edropout._core._modules import advance_moments, apply_layer, moments_of_call
 from edropout._core._moments import (
     Stored,
     group_by_layer,

@@ -1,23 +1,14 @@
 """Telling attention weights from features. One layer may be called on both, so only values tell."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from edropout._core._numbers import Scalar, widen
+from edropout._core._numbers import widen
 
 # Weights in float32 may have come from a softmax in bfloat16.
 _LEAST_TOLERANCE = 0.02
-
-
-def smoothing_of(layer: Any, x: Array) -> Scalar:
-    """A layer that got its scheme from a swap gives attention weights equal probabilities."""
-    if "is_swapped" not in vars(layer):
-        return layer.smoothing
-    return jnp.where(are_attention_weights(x), 1.0, layer.smoothing)
 
 
 @jax.jit

@@ -223,17 +223,7 @@ def _shared_noise(
 
 
 def standard_dropout(key: Array, x: Array, rate: Scalar, broadcast_dims: Axes = ()) -> Array:
-    """Zero each entry with probability `rate`, and divide the others by `1 - rate`.
-
-    Args:
-        key: a JAX random key.
-        x: a floating-point or complex array.
-        rate: a number from 0 to 1. It may be traced, and then gives NaN outside that range.
-        broadcast_dims: axes that share one mask.
-
-    Returns:
-        What Flax's `Dropout` returns for this key.
-    """
+    """Return what Flax's `Dropout` does for this key. A traced rate outside [0, 1] gives NaN."""
     if (trivial := output_without_draws(x, _checks.check_fraction("rate", rate))) is not None:
         return trivial
     key = _checks.check_key(key)

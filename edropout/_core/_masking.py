@@ -1,6 +1,6 @@
 """Applying a mask so that the backward pass keeps little.
 
-Under `jax.checkpoint` it keeps only the arrays of each `Recipe`, and calls the recipe again.
+Under `jax.checkpoint` it keeps only the arrays of each `Deferred`, and makes the mask again.
 
 No constant here has the shape of `x`. In the gradient of a `scan`, JAX would make it once outside
 the loop, and a GPU would then hold it in memory and read it at every step.
@@ -15,10 +15,10 @@ from jax import Array, lax
 from jax.export import is_symbolic_dim
 from jax.tree_util import Partial
 
-from edropout._core._numbers import Recipe, widen
+from edropout._core._numbers import Deferred, widen
 
 
-def _as_bits(flags: Array) -> Recipe:
+def _as_bits(flags: Array) -> Deferred:
     """Store booleans as one bit each. Only the last axis is packed, so a batch stays sharded."""
     if flags.ndim == 0 or is_symbolic_dim(size := flags.shape[-1]):
         return Partial(jnp.asarray, flags)
@@ -42,13 +42,13 @@ def _bit_places(groups: Array) -> Array:
     return lax.broadcast_to_rank(lax.iota(groups.dtype, groups.shape[-1]), groups.ndim)
 
 
-def _cheap_to_repeat(draw: Recipe) -> Recipe:
+def _cheap_to_repeat(draw: Deferred) -> Deferred:
     """Keep a draw of booleans as bits, unless a GPU can make it again.
 
     There a draw joins the kernel that uses it, while packing it takes kernels of its own.
     """
 
-    def repeat(draw: Recipe, bits: Recipe) -> Array:
+    def repeat(draw: Deferred, bits: Deferred) -> Array:
         return lax.platform_dependent(cpu=bits, tpu=bits, default=draw)
 
     def clone_key(leaf: Array) -> Array:  # tells JAX's checker that the reuse is meant
@@ -58,7 +58,7 @@ def _cheap_to_repeat(draw: Recipe) -> Recipe:
 
 
 @jax.custom_jvp
-def keep_where(kept: Recipe, x: Array) -> Array:
+def keep_where(kept: Deferred, x: Array) -> Array:
     """Return `x` where `kept` is true, and zeros elsewhere."""
     return _selected(kept(), x)
 
@@ -78,7 +78,7 @@ def _selected(kept: Array, x: Array) -> Array:
 def reweigh(
     lay_out: Callable[[Array], Array],
     x: Array,
-    counts: Recipe,
+    counts: Deferred,
     divisor: Array,
     silent: Array,
     where: Array | None,

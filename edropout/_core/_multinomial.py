@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.tree_util import Partial
 
-from edropout._core._numbers import Recipe, computed_once, running_sum
+from edropout._core._numbers import Deferred, computed_once, running_sum
 from edropout._core._threefry import random_words
 
 TICKET_BITS = 31
@@ -26,8 +26,8 @@ _RESERVE = 2.0**-11
 _ROUNDS = 4
 
 
-def draw(key: Array, probs: Array, k: int, shape: tuple[int, ...]) -> tuple[Recipe, Array]:
-    """Return a recipe for counts of shape `shape + (d,)`, and each feature's expected count."""
+def draw(key: Array, probs: Array, k: int, shape: tuple[int, ...]) -> tuple[Deferred, Array]:
+    """Return deferred counts of shape `shape + (d,)`, and each feature's expected count."""
     shares = share_tickets(probs)
     # The table is built here, so that a second draw need not build it again. A TPU reads none.
     table = lax.platform_dependent(shares, tpu=_one_share_a_cell, default=_alias_table)

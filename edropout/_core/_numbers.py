@@ -14,7 +14,7 @@ Axes = int | Sequence[int]
 Scalar = float | Array
 
 # A large array, held as a `jax.tree_util.Partial` that makes it from a few small ones.
-Recipe = Callable[[], Array]
+Deferred = Callable[[], Array]
 
 
 def is_traced(value: Any) -> bool:

@@ -17,7 +17,7 @@ from edropout._core._checks import MAX_SIZE
 from edropout._core._moments import normalize
 from edropout._core._numbers import (
     Axes,
-    Recipe,
+    Deferred,
     Scalar,
     above_zero_where,
     as_float,
@@ -167,8 +167,8 @@ def capped_shares(probs: Array, k: Scalar) -> Array:
     return jnp.where(probs > 0, jnp.where(capped, 1, probs / jnp.where(capped, 1, level)), 0)
 
 
-def draw_independently(key: Array, keep: Array, shape: tuple[int, ...]) -> tuple[Recipe, Array]:
-    """Return a recipe for booleans of shape `shape + keep.shape`, and the probabilities used.
+def draw_independently(key: Array, keep: Array, shape: tuple[int, ...]) -> tuple[Deferred, Array]:
+    """Return deferred booleans of shape `shape + keep.shape`, and the probabilities used.
 
     Those are `keep` rounded up to a whole number of the random integers' steps.
     """
@@ -219,13 +219,13 @@ class Scheme(NamedTuple):
 
     Attributes:
         k_for_rate: `(rate, d) -> k`.
-        draw: `(key, p, k, shape, even) -> (recipe for m, E[m])`. `even` is `1 - rate`, or None.
+        draw: `(key, p, k, shape, even) -> (deferred m, E[m])`. `even` is `1 - rate`, or None.
         mean_square: `(p, k) -> E[mask^2]`, for `p` and `k` above zero.
         counts_draws: whether `k` is a whole number, which must be known at compile time.
     """
 
     k_for_rate: Callable[..., Scalar]
-    draw: Callable[..., tuple[Recipe, Array]]
+    draw: Callable[..., tuple[Deferred, Array]]
     mean_square: Callable[..., Array]
     counts_draws: bool = False
 
@@ -247,7 +247,7 @@ def _independent_scheme(
 
     def draw(
         key: Array, probs: Array, k: Scalar, shape: tuple[int, ...], even: Array | None
-    ) -> tuple[Recipe, Array]:
+    ) -> tuple[Deferred, Array]:
         keep = above_zero_where((probs > 0) & (k > 0), keep_probabilities(probs, k))
         if even is not None:
             # Standard dropout's probability exactly, with no rounding on the way.
