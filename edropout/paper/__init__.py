@@ -2,15 +2,7 @@
 
 from edropout.paper._claims import published_studies_in, write_claims
 from edropout.paper._curves import papers_curves
-from edropout.paper._demo import (
-    DEMO_TASKS,
-    Features,
-    Pair,
-    Transform,
-    fit_features,
-    perceptron_task,
-    run_demo_task,
-)
+from edropout.paper._demo import DEMO_TASKS, perceptron_task, rescaled, run_demo_task
 from edropout.paper._plans import PaperPlan, Plan
 from edropout.paper._reports import report_on
 from edropout.paper._reproduce import Outlook, Reproduction, reproductions

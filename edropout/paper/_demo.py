@@ -1,7 +1,6 @@
 """The demo: a small network on two made-up tables. The map of tasks shares it."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,6 @@ from edropout import study
 from edropout.runs import Task, Wording
 from edropout.training import make_train
 
-Pair = tuple[np.ndarray, np.ndarray]
-Transform = Callable[[np.ndarray], np.ndarray]
-Features = Callable[[np.ndarray], Transform]
-"""Fits a transform to the training rows."""
-
 DEMO_TASKS = {
     "large-signal": "Made-up data whose large features carry the signal",
     "small-signal": "Made-up data whose small features carry the signal",
@@ -28,22 +22,10 @@ _GRID = {"learning_rate": (0.03, 0.1, 0.3), "rate": (0.1, 0.3, 0.5)}
 _WIDTH, _BATCH, _EVALUATIONS, _DECAY = 128, 64, 10, 1e-4
 
 
-def fit_features(stages: Sequence[Features], train: np.ndarray) -> Transform:
-    """Fit each stage in turn, and then one factor, so that one grid of step sizes suits all."""
-    transforms: list[Transform] = []
-
-    def apply(x: np.ndarray, transform: Transform) -> np.ndarray:
-        return np.asarray(transform(x), np.float32)
-
-    for stage in (*stages, _rescaled):
-        transforms.append(stage(train))
-        train = apply(train, transforms[-1])
-    return lambda x: functools.reduce(apply, transforms, x)
-
-
-def _rescaled(train: np.ndarray) -> Transform:
+def rescaled(train: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Fit one factor for all the features, so that one grid of step sizes suits any table."""
     scale = np.sqrt(np.mean(np.square(train, dtype=float)))
-    return lambda x: x / scale
+    return lambda x: np.asarray(x / scale, np.float32)
 
 
 class _Perceptron(nn.Module):
@@ -62,12 +44,7 @@ class _Perceptron(nn.Module):
 
 
 def perceptron_task(
-    train: Pair,
-    test: Pair | float,
-    *,
-    on_hidden: bool,
-    steps: int,
-    **options: Any,
+    train: Any, test: float, *, on_hidden: bool, steps: int, **options: Any
 ) -> Task:
     """Dropout acts on the input of one hidden layer, or on two hidden layers.
 
@@ -104,7 +81,7 @@ def run_demo_task(out: Path, name: str) -> None:
         steps=_STEPS,
         validation=0.3,
         train_size=128,
-        preprocess=functools.partial(fit_features, []),
+        preprocess=rescaled,
     )
     task.wording = Wording(DEMO_TASKS[name])
     study.compare(

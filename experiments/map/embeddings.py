@@ -16,10 +16,9 @@ import optax
 from flax import nnx
 from jax import Array
 
-from edropout.paper import fit_features
 from edropout.study import Task
 from edropout.training import make_train
-from experiments.map.tables import centred, subjectivity
+from experiments.map.tables import centred, fit_features, subjectivity
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 CHANGES: dict[str, Any] = {

@@ -14,22 +14,21 @@ from sklearn import datasets
 from sklearn.feature_extraction.text import CountVectorizer
 
 from edropout.data import load_images, read_libsvm, split_indices
-from edropout.paper import (
-    Features,
-    Pair,
-    Transform,
-    fit_features,
-    perceptron_task,
-)
+from edropout.paper import perceptron_task, rescaled
 from edropout.study import Task
 from experiments.sources import obtain
+
+Pair = tuple[np.ndarray, np.ndarray]
+Transform = Callable[[np.ndarray], np.ndarray]
+Features = Callable[[np.ndarray], Transform]
+"""Fits a transform to the training rows."""
 
 STEPS = 1000
 _MOST_SCORED_ROWS = 4000
 _FREQUENCIES, _WORDS = 16, 1000
 
 
-class Table(NamedTuple):
+class TaskData(NamedTuple):
     """All the rows, and the stages of its features, which are fitted to each split anew."""
 
     x: np.ndarray
@@ -51,7 +50,7 @@ class Table(NamedTuple):
 class TableTask(NamedTuple):
     """A `held_out` task plays no part in choosing the prediction's rule."""
 
-    load: Callable[[Path | None], Table]
+    load: Callable[[Path | None], TaskData]
     held_out: bool
     on_hidden: bool = False
 
@@ -66,6 +65,19 @@ class TableTask(NamedTuple):
             train_size=table.training_rows,
             preprocess=functools.partial(fit_features, table.stages),
         )
+
+
+def fit_features(stages: Sequence[Features], train: np.ndarray) -> Transform:
+    """Fit each stage in turn, and then the common scale."""
+    transforms: list[Transform] = []
+
+    def apply(x: np.ndarray, transform: Transform) -> np.ndarray:
+        return np.asarray(transform(x), np.float32)
+
+    for stage in (*stages, rescaled):
+        transforms.append(stage(train))
+        train = apply(train, transforms[-1])
+    return lambda x: functools.reduce(apply, transforms, x)
 
 
 def centred(train: np.ndarray) -> Transform:
@@ -89,11 +101,11 @@ def _pooled(*parts: Pair) -> Pair:
     return x[order], y[order]
 
 
-def _images(name: str, stages: Sequence[Features], data_dir: Path | None) -> Table:
+def _images(name: str, stages: Sequence[Features], data_dir: Path | None) -> TaskData:
     """Of the first ten classes, which for CIFAR-100 is a tenth of the images."""
     data = load_images(name, data_dir)
     x, y = _pooled(*((x[y < 10], y[y < 10]) for x, y in (data.train, data.test)))
-    return Table(x, y, stages=stages)
+    return TaskData(x, y, stages=stages)
 
 
 def _spectra(train: np.ndarray) -> Transform:
@@ -110,11 +122,11 @@ def _halved(train: np.ndarray) -> Transform:
     return lambda x: x.reshape(-1, 14, 2, 14, 2).mean((2, 4)).reshape(len(x), -1)
 
 
-def _digits(stages: Sequence[Features], data_dir: Path | None) -> Table:
-    return Table(*_pooled(datasets.load_digits(return_X_y=True)), 257, stages)
+def _digits(stages: Sequence[Features], data_dir: Path | None) -> TaskData:
+    return TaskData(*_pooled(datasets.load_digits(return_X_y=True)), 257, stages)
 
 
-def _cora(data_dir: Path | None) -> Table:
+def _cora(data_dir: Path | None) -> TaskData:
     def read(part: str) -> np.ndarray:
         # The pickles are safe, since their checksums have been checked. They name old modules.
         with warnings.catch_warnings(action="ignore"):
@@ -122,7 +134,7 @@ def _cora(data_dir: Path | None) -> Table:
             array = pickle.loads(path.read_bytes(), encoding="latin-1")
         return array.argmax(1) if part.endswith("y") else array.toarray()
 
-    return Table(*_pooled((read("allx"), read("ally")), (read("tx"), read("ty"))), 708)
+    return TaskData(*_pooled((read("allx"), read("ally")), (read("tx"), read("ty"))), 708)
 
 
 def subjectivity(data_dir: Path | None) -> tuple[list[str], np.ndarray]:
@@ -132,7 +144,7 @@ def subjectivity(data_dir: Path | None) -> tuple[list[str], np.ndarray]:
     return [line[2:] for line in shuffled], np.array([int(line[0]) for line in shuffled], np.int32)
 
 
-def _subjective_words(data_dir: Path | None) -> Table:
+def _subjective_words(data_dir: Path | None) -> TaskData:
     """A row is a sentence's number, so that each split can have its own vocabulary."""
     sentences, labels = subjectivity(data_dir)
     counts = CountVectorizer().fit_transform(sentences)
@@ -141,21 +153,21 @@ def _subjective_words(data_dir: Path | None) -> Table:
         common = np.argsort(-np.ravel(counts[train].sum(0)), stable=True)[:_WORDS]
         return lambda rows: counts[rows][:, common].toarray()
 
-    return Table(np.arange(len(labels)), labels, stages=[commonest_words])
+    return TaskData(np.arange(len(labels)), labels, stages=[commonest_words])
 
 
-def _adult(data_dir: Path | None) -> Table:
+def _adult(data_dir: Path | None) -> TaskData:
     data = read_libsvm(obtain("a9a", data_dir))
     parts = ((part.features.toarray(), part.labels > 0) for part in (data.train, data.test))
-    return Table(*_pooled(*parts))
+    return TaskData(*_pooled(*parts))
 
 
-def _cancer(data_dir: Path | None) -> Table:
+def _cancer(data_dir: Path | None) -> TaskData:
     """Centred, but in the units that they were measured in."""
-    return Table(*_pooled(datasets.load_breast_cancer(return_X_y=True)), 129, [centred])
+    return TaskData(*_pooled(datasets.load_breast_cancer(return_X_y=True)), 129, [centred])
 
 
-def _of(name: str, *stages: Features) -> Callable[[Path | None], Table]:
+def _of(name: str, *stages: Features) -> Callable[[Path | None], TaskData]:
     return functools.partial(_images, name, stages)
 
 
