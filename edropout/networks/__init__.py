@@ -5,7 +5,7 @@ import sys
 from edropout.networks import _tables
 from edropout.networks._cpu import keep_freed_memory
 from edropout.networks._network import Network
-from edropout.networks._tables import TABLES, Table
+from edropout.networks._tables import TABLES, Conv, Dense, Local, Table
 
 __all__ = ["TABLES", "Network", "Table", "keep_freed_memory"]
 

@@ -8,25 +8,20 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Conv:
+class _Filters:
+    name: str
+    filters: int
+    size: int
+    padding: int
+    std: float = 0.01
+
+
+class Conv(_Filters):
     """A convolution of stride 1."""
 
-    name: str
-    filters: int
-    size: int
-    padding: int
-    std: float = 0.01
 
-
-@dataclass(frozen=True)
-class Local:
+class Local(_Filters):
     """A convolution of stride 1 whose weights and biases differ at each position."""
-
-    name: str
-    filters: int
-    size: int
-    padding: int
-    std: float = 0.01
 
 
 @dataclass(frozen=True)
@@ -39,21 +34,18 @@ class Dense:
 
 
 @dataclass(frozen=True)
-class MaxPool:
+class _Pool:
+    name: str
+    size: int
+    stride: int
+
+
+class MaxPool(_Pool):
     """The largest value of each window; the output's size is rounded up."""
 
-    name: str
-    size: int
-    stride: int
 
-
-@dataclass(frozen=True)
-class AveragePool:
+class AveragePool(_Pool):
     """The mean of the part of each window that is inside; the output's size is rounded up."""
-
-    name: str
-    size: int
-    stride: int
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from edropout._arms import LINEAR_ARMS, NETWORK_ARMS, DropoutFunction, Method
 from edropout._environment import has_fast_bfloat16
 from edropout._errors import InputError
 from edropout.data import IMAGE_SOURCES
-from edropout.networks import TABLES
+from edropout.networks import TABLES, Conv, Dense, Local
 from edropout.runs import check_settings, setting
 
 _Rule: TypeAlias = optax.GradientTransformation
@@ -138,9 +138,9 @@ class Settings:
     @property
     def decays(self) -> dict[str, float]:
         """The weight decay of each layer that has weights, by the layer's name."""
-        by_type = {"Conv": self.decay_conv, "Local": self.decay_local, "Dense": self.decay_fc}
+        by_type = {Conv: self.decay_conv, Local: self.decay_local, Dense: self.decay_fc}
         rows: Any = TABLES[self.network].rows
-        return {row.name: by_type[kind] for row in rows if (kind := type(row).__name__) in by_type}
+        return {row.name: by_type[type(row)] for row in rows if type(row) in by_type}
 
     def on_this_device(self, resuming: str | None = None) -> "Settings":
         """Settle `dtype="auto"`. Work that is resumed keeps the precision that it started with."""
