@@ -26,7 +26,7 @@ from edropout.runs._folder import (
     read_stored,
     reading,
     refuse_to_overwrite,
-    stored_data,
+    stored_part,
     stored_setting,
 )
 from edropout.runs._lock import attending, is_attended, locked

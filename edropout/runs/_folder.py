@@ -283,21 +283,15 @@ def read_stored(path: Path, keys: Iterable[str] = ("kind", "settings")) -> dict[
 
 def stored_setting(folder: Path, name: str) -> Any:
     """The value that a run or study in the folder was started with, or None."""
-    if manifest := _manifest_in(folder):
+    return stored_part(folder, "settings").get(name)
+
+
+def stored_part(folder: Path, part: str) -> dict[str, Any]:
+    """The settings or the data that a run or study in the folder has recorded, if there is one."""
+    for manifest in filter(Path.exists, (folder / "run.json", folder / "study.json")):
         with reading(manifest):
-            return read_stored(manifest)["settings"].get(name)
-    return None
-
-
-def stored_data(folder: Path) -> dict[str, Any] | None:
-    """What a run or study in the folder has recorded of its data, if there is one."""
-    manifest = _manifest_in(folder)
-    return read_stored(manifest).get("data") if manifest else None
-
-
-def _manifest_in(folder: Path) -> Path | None:
-    manifests = folder / "run.json", folder / "study.json"
-    return next((path for path in manifests if path.exists()), None)
+            return dict(read_stored(manifest).get(part, {}))
+    return {}
 
 
 def differences_from(

@@ -27,40 +27,39 @@ def locked(folder: Path, *, wait: bool) -> Iterator[bool]:
 
     The lock dies with the process.
     """
-    file = _open(folder, ".edropout.lock")
     thread_lock = _thread_locks.setdefault((os.getpid(), folder.resolve()), threading.Lock())
     with contextlib.ExitStack() as stack:
-        stack.enter_context(file)
         if held := thread_lock.acquire(blocking=wait):
             stack.callback(thread_lock.release)
-            stack.callback(_unlock, file)
-        yield held and _lock(file, fcntl.LOCK_EX, wait)
+        yield held and stack.enter_context(_flock(folder / ".edropout.lock", fcntl.LOCK_EX, wait))
 
 
-@contextlib.contextmanager
-def attending(folder: Path) -> Iterator[None]:
+def attending(folder: Path) -> contextlib.AbstractContextManager[bool]:
     """Show that a job is at work in the folder, for as long as it lives. Many may be."""
-    with _open(folder, _JOBS) as file, contextlib.ExitStack() as stack:
-        stack.callback(_unlock, file)
-        _lock(file, fcntl.LOCK_SH, wait=True)
-        yield
+    return _flock(folder / _JOBS, fcntl.LOCK_SH, wait=True)
 
 
 def is_attended(folder: Path) -> bool:
     """Ask only while the folder is `locked`, or two who ask at once may see each other."""
-    with _open(folder, _JOBS) as file, contextlib.ExitStack() as stack:
-        stack.callback(_unlock, file)
-        return not _lock(file, fcntl.LOCK_EX, wait=False)
+    with _flock(folder / _JOBS, fcntl.LOCK_EX, wait=False) as held:
+        return not held
 
 
-def _open(folder: Path, name: str) -> IO[str]:
+@contextlib.contextmanager
+def _flock(path: Path, kind: int, wait: bool) -> Iterator[bool]:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        return (folder / name).open("a+")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("a+")
     except OSError as error:
         raise InputError(
-            f"Cannot write in {folder}: {error.strerror}. Choose another --out."
+            f"Cannot write in {path.parent}: {error.strerror}. Choose another --out."
         ) from None
+    try:
+        yield _lock(file, kind, wait)
+    finally:
+        # Closing is not enough, because a worker that was forked meanwhile has the file open too.
+        with file, contextlib.suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def _lock(file: IO[str], kind: int, wait: bool) -> bool:
@@ -74,9 +73,3 @@ def _lock(file: IO[str], kind: int, wait: bool) -> bool:
             "This file system has no locks. Run only one job at a time in a folder.", stacklevel=1
         )
     return True
-
-
-def _unlock(file: IO[str]) -> None:
-    """Closing is not enough, because a worker that was forked meanwhile has the file open too."""
-    with contextlib.suppress(OSError):
-        fcntl.flock(file, fcntl.LOCK_UN)

@@ -34,7 +34,7 @@ from edropout.runs import (
     defaults_of,
     execute,
     request_of,
-    stored_data,
+    stored_part,
     stored_setting,
     with_changes,
 )
@@ -151,7 +151,8 @@ def _network_metrics(settings: Settings) -> Metrics:
 
 def images_for(settings: Settings, data_dir: Path | None, out: Path) -> ImageData:
     """Load the settings' data. Work that `out` already holds gets the copy that it began on."""
-    return load_images(settings.dataset, data_dir, resuming=from_first(lambda: stored_data(out)))
+    began_on = from_first(lambda: stored_part(out, "data"))
+    return load_images(settings.dataset, data_dir, resuming=began_on)
 
 
 def train_network(
