@@ -4,12 +4,11 @@ import contextlib
 import functools
 import math
 import os
-import queue
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, as_completed
 from typing import Any, TypeVar
 
 import jax
@@ -27,8 +26,7 @@ _Needed = Callable[[], list[Key]]
 _TrialFor = Callable[[Key], Trial]
 _Finished = Iterator[tuple[Key, Trial, Result]]
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.25
-_REDRAW_SECONDS, _LOG_SECONDS = 0.2, 20
+_POLL_SECONDS, _REDRAW_SECONDS, _LOG_SECONDS = 0.25, 0.2, 20
 _IMPORTED_BY = os.getpid()
 
 
@@ -68,57 +66,40 @@ def run_on(
     executor: Executor, execute: _Execute, needed: _Needed, trial_for: _TrialFor
 ) -> _Finished:
     """Submit each run once it is known to be needed. Queues and retries are the executor's."""
-    pending, when_free = _Pending(), functools.partial(execute, wait=True)
-    tuning_left: Counter[str] = Counter()
+    pending: dict[Any, tuple[Key, Trial]] = {}
+    when_free = functools.partial(execute, wait=True)
     try:
         while keys := needed():
-            for key in keys:
-                if key not in pending.runs:
-                    trial = trial_for(key)
-                    with naming(trial):
-                        future = executor.submit(_unless_deadlocked, when_free, trial)
-                    pending.add(key, trial, future)
-                    tuning_left[key.arm] += key.split == "validation"
+            submitted = {key for key, _ in pending.values()}
+            for key in (key for key in keys if key not in submitted):
+                with naming(trial := trial_for(key)):
+                    pending[executor.submit(_unless_deadlocked, when_free, trial)] = key, trial
+            tuning_left = Counter(k.arm for k, _ in pending.values() if k.split == "validation")
             # Asking what is needed takes a pass over all runs, so it waits until that can change.
-            while pending.runs:
-                key, trial, future = pending.next_done()
+            for job in _as_they_end(list(pending)):
+                key, trial = pending.pop(job)
                 with naming(trial):
-                    result = future.result()
+                    result = job.result()
                 yield key, trial, result
                 if key.split == "validation":
                     tuning_left[key.arm] -= 1
                     if not tuning_left[key.arm]:
                         break
     finally:
-        for _, future in pending.runs.values():
-            future.cancel()
+        for job in pending:
+            job.cancel()
 
 
-class _Pending:
-    """The runs that were submitted and have not been collected."""
-
-    def __init__(self) -> None:
-        self.runs: dict[Key, tuple[Trial, Any]] = {}
-        self._done: queue.SimpleQueue[Key] = queue.SimpleQueue()
-        self._polled: dict[Key, Any] = {}  # submitit's jobs are no futures, and call nothing back
-
-    def add(self, key: Key, trial: Trial, future: Any) -> None:
-        self.runs[key] = trial, future
-        if isinstance(future, Future):
-            future.add_done_callback(lambda _: self._done.put(key))
+def _as_they_end(jobs: list[Any]) -> Iterator[Any]:
+    if all(isinstance(job, Future) for job in jobs):
+        yield from as_completed(jobs)
+        return
+    while jobs:  # submitit's jobs are no futures, and call nothing back
+        if job := next((job for job in jobs if job.done()), None):
+            jobs.remove(job)
+            yield job
         else:
-            self._polled[key] = future
-
-    def next_done(self) -> tuple[Key, Trial, Any]:
-        pause = _SHORTEST_PAUSE
-        while True:
-            with contextlib.suppress(queue.Empty):
-                key = self._done.get(timeout=pause)
-                return key, *self.runs.pop(key)
-            pause = min(2 * pause, _LONGEST_PAUSE)
-            for key in [key for key, job in self._polled.items() if job.done()]:
-                del self._polled[key]
-                self._done.put(key)
+            time.sleep(_POLL_SECONDS)
 
 
 @contextlib.contextmanager

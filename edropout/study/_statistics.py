@@ -79,7 +79,7 @@ def on_common_steps(
     return common, np.array(rows)
 
 
-class ErrorCurve(NamedTuple):
+class RunCurve(NamedTuple):
     """A run's errors. It ended at step `length`, and its step size was cut at `cut_step`."""
 
     steps: Sequence[float]
@@ -103,7 +103,7 @@ class Saving(Interval):
     typical_steps: tuple[float, float]
 
 
-def nearly_final_error(curve: ErrorCurve) -> float:
+def nearly_final_error(curve: RunCurve) -> float:
     """Where a run has made most of its improvement. Its very last error is too much luck.
 
     What follows a cut is left out: a fast run and a slow one both make that gain at the cut.
@@ -113,7 +113,7 @@ def nearly_final_error(curve: ErrorCurve) -> float:
     return before[-1] + (1 - TARGET_SHARE) * max(before[0] - before[-1], 0)
 
 
-def steps_to(curve: ErrorCurve, target: float) -> float | None:
+def steps_to(curve: RunCurve, target: float) -> float | None:
     """The step from which the run stays at or under the target, lone spikes aside.
 
     From each step on, count the evaluations under the target less those over it. The answer is
@@ -125,18 +125,18 @@ def steps_to(curve: ErrorCurve, target: float) -> float | None:
     return curve.steps[-1 - int(leads.argmax())] if leads.max() >= 2 else None
 
 
-def are_scored_alike(*curves: ErrorCurve) -> bool:
+def are_scored_alike(*curves: RunCurve) -> bool:
     """While all of them run. One that is scored more often would seem to reach a target sooner."""
     end = min(curve.steps[-1] for curve in curves)
     return len({tuple(step for step in curve.steps if step < end) for curve in curves}) == 1
 
 
-def needs_its_cut(curve: ErrorCurve, target: float) -> bool:
+def needs_its_cut(curve: RunCurve, target: float) -> bool:
     return (steps_to(curve, target) or 0) > (curve.cut_step or math.inf)
 
 
 def step_saving(
-    pairs: Sequence[tuple[ErrorCurve, ErrorCurve]], test_share: float = 0.0
+    pairs: Sequence[tuple[RunCurve, RunCurve]], test_share: float = 0.0
 ) -> Saving | None:
     """The share of steps that each pair's first run saves in reaching the second's target."""
     if not pairs or any(baseline.diverged for _, baseline in pairs):

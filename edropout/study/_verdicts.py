@@ -10,8 +10,8 @@ import numpy as np
 from edropout.runs import Result, is_number
 from edropout.study._design import EXTENDED, Key, Point, Study
 from edropout.study._statistics import (
-    ErrorCurve,
     Interval,
+    RunCurve,
     Saving,
     are_scored_alike,
     interval,
@@ -273,7 +273,7 @@ class _Match:
         return relative_gains(own, theirs)
 
     @functools.cached_property
-    def _curves(self) -> list[tuple[ErrorCurve, ErrorCurve]]:
+    def _curves(self) -> list[tuple[RunCurve, RunCurve]]:
         own, theirs = self.arm.finals, self.rival.finals
         return [(_curve_of(own[seed]), _curve_of(theirs[seed])) for seed in self._seeds]
 
@@ -336,9 +336,9 @@ def _scores(run: Result) -> str:
     return repr((run.errors, losses))
 
 
-def _curve_of(run: Result) -> ErrorCurve:
+def _curve_of(run: Result) -> RunCurve:
     steps = [line["step"] for line in run.metrics]
-    return ErrorCurve(steps, run.errors, run.steps, run.diverged, run.request.metrics.cut_step)
+    return RunCurve(steps, run.errors, run.steps, run.diverged, run.request.metrics.cut_step)
 
 
 def _is_numeric(values: list[Any]) -> bool:

@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 
 from edropout.study._statistics import (
-    ErrorCurve,
     Interval,
+    RunCurve,
     Saving,
     interval,
     nearly_final_error,
@@ -19,7 +19,7 @@ from edropout.study._verdicts import verdict_of_interval
 
 def run(*errors, diverged=False):
     steps = range(10, 10 * len(errors) + 1, 10)
-    return ErrorCurve(steps, errors, steps[-1], diverged)
+    return RunCurve(steps, errors, steps[-1], diverged)
 
 
 def test_the_seeds_that_would_settle_it_match_scipy():
