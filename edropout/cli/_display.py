@@ -50,26 +50,10 @@ def show_outlook(outlook: Outlook, plan: Plan, *, on_cpu: bool) -> None:
     elif outlook.more:
         say(f"Repeating near-ties {more}, and a pick at an edge extends the grid.")
     if outlook.seconds > 3600:
-        say(f"To shrink it: {', '.join(_ways_to_shrink(plan))}. With --quick it takes minutes.")
+        say(f"To shrink it, run fewer --arms or --seeds. A verdict takes {MIN_SEEDS} seeds.")
         same_study = "" if as_published else "--tuned "
-        say(f'With make, flags go in ARGS, as in ARGS="{same_study}--quick".')
+        say(f'With --quick it takes minutes. With make, that is ARGS="{same_study}--quick".')
         say("Ctrl-C is safe: the same command resumes.")
-
-
-def _ways_to_shrink(plan: Plan) -> Iterator[str]:
-    """The flags that would leave less to do than this plan has."""
-    yield "--arms"
-    if len(plan.seeds) > MIN_SEEDS:
-        yield f"--seeds {MIN_SEEDS}"
-    elif len(plan.seeds) > 1:
-        yield "--seeds 1 (which gives curves, but no verdict)"
-    if isinstance(plan, PaperPlan):
-        return
-    yield "--learning-rates"
-    if plan.repeat_ties:
-        yield "--no-repeat-ties"
-    if plan.extend_grid:
-        yield "--no-extend-grid"
 
 
 @contextlib.contextmanager

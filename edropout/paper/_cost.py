@@ -2,16 +2,13 @@
 
 import math
 import statistics
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
 
-from edropout.runs import save_checkpoint
 from edropout.training import (
     LinearTask,
     NetworkTask,
@@ -37,7 +34,7 @@ def cost_of(task: NetworkTask | LinearTask, arm: str) -> Cost:
 
 
 def _network_cost(task: NetworkTask, arm: str) -> Cost:
-    """Time setting up, a few steps, scoring and saving."""
+    """Time setting up, a few steps and scoring. Saving takes too little to count."""
     settings = replace(task.settings, dropout=arm)
 
     def start() -> Trainer:
@@ -59,11 +56,7 @@ def _network_cost(task: NetworkTask, arm: str) -> Cost:
         steps.append(took / (trainer.step - before))
     scoring = min(_seconds(trainer.score_one_batch) for _ in range(3))
     scoring *= min(settings.evaluations, settings.steps) / trainer.scored_at_once
-    with tempfile.TemporaryDirectory() as folder:
-        saving = _seconds(lambda: save_checkpoint(Path(folder), trainer.snapshot(), {}, final=True))
-    training = statistics.median(steps) * settings.steps
-    saves = 1 + min(training / max(task.checkpoint_seconds, 1e-9), settings.steps)
-    common = setting_up + training + saving * saves
+    common = setting_up + statistics.median(steps) * settings.steps
     tuning, final = len(trainer.problem.scored[1]), len(task.data.test.labels)
     # Each arm is compiled for the tuning runs' data, and again for the final runs'.
     compiling = (2 if settings.validation else 1) * (first - setting_up)

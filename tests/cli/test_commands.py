@@ -138,21 +138,15 @@ def test_reproduce_linear_on_the_users_files(edropout, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flags", "offered", "through_make"),
-    [
-        ("--tuned", "--seeds 3, --learning-rates, --no-repeat-ties, --no-ex", "--tuned --quick"),
-        ("--tuned --seeds 1 --no-repeat-ties", "--learning-rates, --no-ex", "--tuned --quick"),
-        ("", "--seeds 1 (which gives curves, but no", "--quick"),
-    ],
+    ("flags", "through_make"), [("--tuned", "--tuned --quick"), ("", "--quick")]
 )
 def test_the_advice_on_a_long_study_shrinks_that_study(
-    edropout, tmp_path, monkeypatch, flags, offered, through_make
+    edropout, tmp_path, monkeypatch, flags, through_make
 ):
     monkeypatch.setattr("edropout.paper._reproduce.cost_of", lambda *_: Cost(0, 3600, 3600))
     (tmp_path / "data").mkdir()
     write_sparse(tmp_path / "data/toy.train", 200, 0)
     printed = edropout(f"reproduce linear --data-dir data --estimate {flags}")
-    assert f"To shrink it: --arms, {offered}" in printed
     assert f'ARGS="{through_make}"' in printed
 
 
