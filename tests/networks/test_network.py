@@ -185,8 +185,8 @@ def test_initial_weights(initializer, deviations):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"initializer": "xavier"}, "'xavier'.*gaussian, he"),
-        ({"activation": "tanh"}, "'tanh'.*relu, sigmoid"),
+        ({"initializer": "xavier"}, "'gaussian' or 'he', not 'xavier'"),
+        ({"activation": "tanh"}, "'relu' or 'sigmoid', not 'tanh'"),
         ({"batch_norm": True}, "no batch-norm layers.*'batchnorm'"),
     ],
 )

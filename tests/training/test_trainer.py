@@ -7,7 +7,7 @@ import numpy as np
 import optax
 import pytest
 
-from edropout import evolutional_dropout, linen
+from edropout import evolutional_dropout
 from edropout._errors import InputError
 from edropout.paper import RECIPES
 from edropout.training import Trainer, build_network, network_problem
@@ -120,7 +120,7 @@ def test_pmap_pools_the_moments_and_draws_a_mask_for_each_device(monkeypatch):
         return x
 
     trainer = trainer_for(replace(TINY, dropout="evolutional", parallel="pmap"), images())
-    monkeypatch.setattr(linen, "evolutional_dropout", spy)
+    monkeypatch.setattr("edropout._core._modules.evolutional_dropout", spy)
     trainer.advance(1)
     jax.effects_barrier()
     probes, masks = (np.concatenate(part) for part in zip(*seen, strict=True))
