@@ -134,7 +134,7 @@ def root_mean_squares(
     x: Array, features: tuple[int, ...], where: Array | None, axis_name: Hashable | None
 ) -> Array:
     """Return `sqrt(second_moments(x))` at any scale of `x`, with non-finite entries as zeros."""
-    at_any_scale = functools.partial(_roots_at_three_scales, features, axis_name)
+    at_any_scale = functools.partial(_rescaled_roots, features, axis_name)
 
     def in_one_pass_if_safe(x: Array, where: Array | None) -> Array:
         moments = second_moments(lax.optimization_barrier(x), feature_axes=features, where=where)
@@ -152,7 +152,7 @@ def root_mean_squares(
         lax.stop_gradient(x),
         where,
         cpu=in_one_pass_if_safe if axis_name is None else at_any_scale,
-        default=at_any_scale,
+        default=functools.partial(_roots_at_three_scales, features, axis_name),
     )
 
 
@@ -177,6 +177,21 @@ def _roots_at_three_scales(
     plain, small, large = (jnp.sqrt(total / count) for total in jnp.unstack(totals, axis=-1))
     too_small, too_large = totals[..., 0] < unit**-4, totals[..., 0] > unit**4
     return jnp.where(too_small, small / unit**5, jnp.where(too_large, large * unit**5, plain))
+
+
+def _rescaled_roots(
+    features: tuple[int, ...], axis_name: Hashable | None, x: Array, where: Array | None
+) -> Array:
+    """Divide each feature by its peak before squaring it, which takes a second pass over `x`."""
+    sizes, _ = _finite_magnitudes(x, where)
+    examples = _example_axes(x, features)
+    peak = sizes.max(examples, keepdims=True, initial=0)
+    if axis_name is not None:
+        peak = lax.pmax(peak, axis_name)
+    peak = invertible(peak)
+    scaled = sizes * (1 / peak)
+    total, count = _sum_and_count(scaled * scaled, examples, where, axis_name)
+    return peak.squeeze(examples) * jnp.sqrt(total / jnp.maximum(count, 1))
 
 
 def _finite_magnitudes(x: Array, where: Array | None) -> tuple[Array, Array]:
