@@ -4,11 +4,12 @@ import contextlib
 import functools
 import math
 import os
+import queue
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, as_completed
+from concurrent.futures import Executor, Future
 from typing import Any, TypeVar
 
 import jax
@@ -92,7 +93,11 @@ def run_on(
 
 def _as_they_end(jobs: list[Any]) -> Iterator[Any]:
     if all(isinstance(job, Future) for job in jobs):
-        yield from as_completed(jobs)
+        # `as_completed` would wait for ever for a future that the pool's shutdown has cancelled.
+        ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for job in jobs:
+            job.add_done_callback(ended.put)
+        yield from (ended.get() for _ in jobs)
         return
     while jobs:  # submitit's jobs are no futures, and call nothing back
         if job := next((job for job in jobs if job.done()), None):

@@ -34,6 +34,15 @@ def test_a_workers_failure_names_its_trial():
         compare(lambda trial: falling(1 / (trial.seed - 3)), executor=pool)
 
 
+def test_a_pool_that_is_shut_down_ends_the_study():
+    def stop(*_):
+        pool.shutdown(wait=False, cancel_futures=True)
+        pool.turn.release()
+
+    with OneAtATime() as pool, pytest.raises(TrialError, match="Cancelled"):
+        compare(plain, executor=pool, on_run=stop)
+
+
 @pytest.mark.filterwarnings("ignore")  # Dask's sockets and timers
 def test_a_dask_worker_is_killed_and_no_run_is_lost_or_counted_twice(tmp_path):
     from distributed import Client, LocalCluster
