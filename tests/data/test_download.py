@@ -242,6 +242,15 @@ def test_files_without_a_checksum_are_judged_by_their_images(
     assert not list(folder_or_cache(None).rglob("*.parquet"))
 
 
+def test_the_users_files_in_the_place_of_a_download_are_kept(tmp_path):
+    paths = [tmp_path / f"mnist-parquet/{split}.parquet" for split in ("train", "test")]
+    for path, split in zip(paths, samples.learnable(20, 10, (28, 28, 1), 10), strict=True):
+        samples.write_parquet(path, split)
+    with pytest.raises(InputError, match="name no source"):
+        load_images("mnist", tmp_path, source="huggingface")
+    assert len(load_images("mnist", tmp_path).train.labels) == 20
+
+
 @pytest.mark.parametrize("source", ["publisher", "huggingface"])
 def test_a_web_server_over_a_filled_folder_is_a_mirror(copies, monkeypatch, tmp_path, source):
     download_images("cifar100", tmp_path / "served" / "sets", source=source)
