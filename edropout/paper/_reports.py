@@ -39,6 +39,8 @@ def _command(runs: Study, picks: StepSizes) -> Iterator[str]:
     plan = find_study(full.name, quick=True, tuned=tuned) if quick else full
     yield from ("edropout", "reproduce", plan.name, *["--tuned"] * tuned, *["--quick"] * quick)
     flags = plan.changes_in(runs.identity.settings)
+    if dtype := runs.identity.settings.get("dtype"):  # another machine may choose another
+        flags["dtype"] = dtype
     arms = {*design.arms, *(a for a in plan.all_arms if plan.variant(a).step_size_of in picks)}
     if arms != {*plan.arms}:
         flags["arms"] = "all" if arms == {*plan.all_arms} else sorted(arms)

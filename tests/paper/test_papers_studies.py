@@ -119,7 +119,7 @@ def test_each_kind_of_standard_dropout_gets_its_own_verdict_as_described(run):
         ("standard-unscaled", 0.005, 23_400),
         ("standard-unscaled", 0.001, 54_600),
     }
-    assert report.section.opening[0].endswith("edropout reproduce cifar100 --arms all")
+    assert report.section.opening[0].endswith("edropout reproduce cifar100 --dtype auto --arms all")
 
 
 @pytest.mark.parametrize("nearer", ["standard", "standard-unscaled"])
@@ -375,9 +375,10 @@ def test_the_table_marks_other_settings_and_answers_as_their_report(run, tmp_pat
 
 def test_the_command_that_a_report_names_makes_that_study(run):
     changes = {"rate": 0.3, "flip": False, "arms": ["standard-tuned", "none"], "seeds": 2}
-    report, _ = run("cifar10", cifar(control=BEST), **changes)
+    report, _ = run("cifar10", cifar(control=BEST), dtype="float32", **changes)
     assert "Li, Gong and Yang" in report.section.opening[0]
-    flags = "--rate 0.3 --no-flip --arms none,standard-same-step,standard-tuned --seeds 2"
+    flags = "--rate 0.3 --no-flip --dtype float32"
+    flags += " --arms none,standard-same-step,standard-tuned --seeds 2"
     assert report.section.opening[0].endswith(f": edropout reproduce cifar10 {flags}")
 
 
