@@ -200,10 +200,11 @@ class EvolutionalDropout(nnx.Dropout):
         """
         if _is_deterministic(self, deterministic):
             return inputs
+        rate = check_rate(_current_rate(self), self.scheme)  # before any state changes
         stored = self._stored_moments(inputs, where)
         given = {"moments": stored if moments is None else moments, "where": where}
         next_key = functools.partial(_next_key, self, rngs)
-        return apply_layer(self, next_key, inputs, _current_rate(self), self.axis_name, **given)
+        return apply_layer(self, next_key, inputs, rate, self.axis_name, **given)
 
     def _stored_moments(self, inputs: Array, where: ArrayLike | None) -> Array | None:
         """Return the stored moments to draw from, if any, and advance a running average."""

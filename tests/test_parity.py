@@ -38,6 +38,12 @@ def any_layer(request):
     return functools.partial(apply, request.param)
 
 
+@pytest.mark.parametrize("kind", [edropout.linen.Dropout, EvolutionalDropout])
+def test_a_mask_over_tokens_never_passes_for_one_over_features(kind):
+    with pytest.raises(ValueError, match=r"where=mask\[..., None\]"):
+        kind(0.5).apply({}, jnp.ones((4, 4, 4)), False, KEY, where=np.eye(4, dtype=bool))
+
+
 @pytest.mark.parametrize("dtype", [jnp.float8_e4m3fn, jnp.float4_e2m1fn])
 def test_narrow_floats(any_layer, dtype):
     y = any_layer(KEY, jnp.ones((4, 8), dtype))

@@ -198,6 +198,7 @@ def add_noise(
     The function also gets `where` and `broadcast_dims` if it has arguments of those names. Without
     the latter, it gets each slice that must share its noise, all with the same key.
     """
+    where = _checks.check_where(where, jnp.shape(x))
     if noise:
         shared = _checks.check_axes("broadcast_dims", broadcast_dims, jnp.shape(x))
         noisy = _shared_noise(noise, next_key(), rate, shared, x, where)

@@ -1,4 +1,4 @@
-"""What the modules of Linen and NNX do alike. `layer` is an `EvolutionalDropout` of either."""
+"""What the modules of Linen and NNX do alike."""
 
 from collections.abc import Callable, Hashable
 from typing import Any
