@@ -225,7 +225,7 @@ def reproduce(
     parent = _RUNS if tuned else _RUNS / "as-published"
     out = out or parent / (f"{study}-quick" if quick else study)
     if ":" in str(changes.get("arms")):
-        sys.path.append(str(Path.cwd()))  # for the user's module, here and in the workers
+        sys.path.insert(0, str(Path.cwd()))  # for the user's module, here and in the workers
     plan = plan.changed(changes)
     if isinstance(settings := plan.settings, Settings):
         plan = plan.changed(options.fitting_evaluations(settings, changes, out))
