@@ -131,7 +131,7 @@ def fit(
     require("positive", "auto", "paper", "theorem", learning_rate=learning_rate)
     require("count", epochs=epochs, features=1 if features is None else features)
     require("whole", steps=steps)
-    require("flag", intercept=intercept)
+    require("flag", intercept=intercept, shuffle=shuffle)
     examples, held_out, classes = _read_examples(X, y, test)
     passes = Fraction(int(steps), examples.targets.size) or int(epochs)
     evaluations = math.ceil(_EVALUATIONS_PER_EPOCH * passes) if evaluations is None else evaluations

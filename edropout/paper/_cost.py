@@ -34,7 +34,7 @@ def cost_of(task: NetworkTask | LinearTask, arm: str) -> Cost:
 
 
 def _network_cost(task: NetworkTask, arm: str) -> Cost:
-    """Time setting up, a few steps and scoring. Saving takes too little to count."""
+    """Time setting up, a few steps and scoring. Checkpoints are taken to be too rare to count."""
     settings = replace(task.settings, dropout=arm)
 
     def start() -> Trainer:

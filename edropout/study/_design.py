@@ -156,6 +156,7 @@ def make_design(
         fixed = own.get(name, {}).pop("rate", dropout.rate)
         methods[name], rates[name] = dropout.method, fixed if dropout.has_rate else NO_RATE
     require("below-one", margin=margin)
+    require("flag", repeat_ties=repeat_ties)
     checked_grid = _check_grid({} if grid is None else grid)
     design = Design(
         rates,

@@ -107,6 +107,7 @@ def make_train(
         InputError: If the data or an argument is unusable, or a layer would be in the wrong mode.
     """
     lengths = _counts(steps=steps, batch_size=batch_size, evaluations=evaluations)
+    require("flag", early_stopping=early_stopping)
     examples = UserData(
         train,
         test,

@@ -291,6 +291,7 @@ def test_seeds_rates_and_arms_share_one_program(compilations):
         ({"y": [1, 1, 1]}, "at least two classes, but holds one"),
         ({"y": [0, 1.5, 2]}, "like the target of a regression"),
         ({"intercept": "yes"}, "intercept must be true or false"),
+        ({"shuffle": "no"}, "shuffle must be true or false"),
         ({"y": [0, 0, np.nan]}, "non-finite labels"),
         ({"y": ["a", "b", None]}, "missing"),
         ({"test": np.eye(3)}, "a pair"),
