@@ -25,7 +25,7 @@ from edropout import data
 from edropout._errors import InputError
 from edropout.cli import main as edropout
 from edropout.cli import prepare_process
-from edropout.paper import report_on, write_claims
+from edropout.paper import RULE_FOLDER, report_on, write_claims
 from experiments import recording
 
 _HASH_DIGITS = 8
@@ -55,6 +55,8 @@ def record_study(name: str, arguments: list[str]) -> None:
             # A report on `out` would speak of begun runs, which the record does not hold.
             with tempfile.TemporaryDirectory() as finished:
                 recording.copy_finished_runs(out, Path(finished))
+                for rule in Path(finished).glob(f"**/{RULE_FOLDER}/study.json"):
+                    report_on(rule.parent)  # for its plot
                 report_on(Path(finished))
                 recording.record_report(own, Path(finished), with_runs=with_runs)
             if as_published:
