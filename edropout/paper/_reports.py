@@ -65,7 +65,7 @@ def wording_for(identity: Identity, design: Design, method: str | None) -> Wordi
     notes = [f"A run has {settings[unit]:,} {unit}." if settings[unit] > 1 else ""]
     for arm, own in design.arm_settings.items():
         if unit in own:
-            notes.append(f"A run of the arm {arm} has {own[unit]:,}.")
+            notes.append(f"A run of the arm {arm} has {own[unit]:,} {unit}.")
     if "warning" in data:
         notes.append(data["warning"])
     elif data.get("complete") is False:
