@@ -21,7 +21,7 @@ def test_the_notebook_quotes_the_runs_as_published():
         (str(arm["pick"]["learning_rate"]), str(len(arm["seeds"])), f"{arm['mean_error']:.1%}")
         for arm in json.loads(summary.read_text())["arms"].values()
     ]
-    assert sorted(re.findall(r"\| ([\d.]+) \| (\d+) \| (.*%) \|", text)) == sorted(recorded)
+    assert re.findall(r", at .* \| ([\d.]+) \| (\d+) \| (.*%) \|", text) == recorded
 
 
 def test_the_stored_notebook_shows_its_figures_and_no_folder_of_whoever_ran_it():
